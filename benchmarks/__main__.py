@@ -4,7 +4,7 @@ import argparse
 import subprocess
 import sys
 
-from tfci.runner.tools import cache_folder
+from tfci.bazel.installing import cache_folder
 
 SUITES = ("wheels", "release", "commands")
 

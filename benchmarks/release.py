@@ -43,7 +43,7 @@ import os, subprocess, sys, tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from google.cloud.storage import Client
-import tfci.release.storage  # Its larger reads speed up these downloads too.
+import tfci.release.bucket.storage  # Its larger reads speed up these downloads too.
 
 client = Client(project=None)
 releases = client.bucket("releases")

@@ -13,7 +13,7 @@ from rig.checkout import Checkout
 from rig.command import TFCI, environment, free_port, start_tfci, wait_until
 from rig.docker import BARE_IMAGE, TOOLS_IMAGE, tools_arguments
 from rig.servers import registry
-from tfci.runner.engine import container_name
+from tfci.docker.engine import container_name
 
 NOBODY = 12345
 

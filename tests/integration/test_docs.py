@@ -14,7 +14,7 @@ from rig.command import REPOSITORY, TFCI, environment
 from rig.gcs import gcs_server
 from rig.index import index_server
 from tfci import errors
-from tfci.runner.record import Record
+from tfci.run_record import Record
 
 DOCS = REPOSITORY / "docs"
 

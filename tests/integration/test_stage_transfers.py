@@ -8,7 +8,7 @@ import requests
 
 from rig.gcs import gcs_server
 from tfci.errors import SettingsError, TransferError, UsageError
-from tfci.release.staging import stage_files
+from tfci.release.bucket.staging import stage_files
 
 URI = "gs://staging/run/"
 THREE_CHUNKS = 17 * 2**20

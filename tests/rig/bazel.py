@@ -10,7 +10,7 @@ from pathlib import Path
 
 from rig.command import environment, run_tfci
 from rig.tools import CONDA, OTHER_PYTHON, THIS_PYTHON
-from tfci.runner.tools import tools_folder
+from tfci.bazel.installing import tools_folder
 
 PYTHON_ENV = "py" + THIS_PYTHON.replace(".", "")
 PLATFORM_ENV = "linux_arm64" if os.uname().machine == "aarch64" else "linux_x86"

@@ -14,7 +14,7 @@ from pathlib import Path
 from rig.bazel import QUICK_START
 from rig.command import environment, wait_until
 from rig.tools import AS_ROOT, AUDITWHEEL_61, require
-from tfci.runner.tools import tools_folder
+from tfci.bazel.installing import tools_folder
 
 BARE_IMAGE, TOOLS_IMAGE = "tfci-test-bare", "tfci-test-tools"
 _BARE_PROGRAMS = "bash cat chown cp env head id ls rm setsid sh sleep stat tail touch"

@@ -23,8 +23,8 @@ def _to_stderr(lines: bytes) -> None:
 @options.checkout
 def shell(command: tuple[str, ...], envs: str | None, checkout: str | None) -> None:
     """Open a shell, or run COMMAND, with the job's settings and in its container if it has one."""
+    from tfci.commands.shell import enter
     from tfci.config.load import load_config
-    from tfci.flows.shell import enter
     from tfci.report import plans
 
     config = load_config(envs, checkout)
@@ -45,8 +45,8 @@ def shell(command: tuple[str, ...], envs: str | None, checkout: str | None) -> N
 @options.as_json
 def clean(caches: bool, checkout: str | None, dry_run: bool, as_json: bool) -> None:
     """Remove this checkout's container, and the outputs that are still as tfci wrote them."""
+    from tfci.commands.clean import clean, removable
     from tfci.config.checkout import find_root
-    from tfci.flows.clean import clean, removable
     from tfci.report import terminal
 
     removed = []
@@ -82,9 +82,9 @@ def build(job: Job) -> None:
 @options.as_json
 def digest(reference: str, as_json: bool) -> None:
     """Print the digest that the registry has for a tag."""
+    from tfci.docker.image import resolve_digest
     from tfci.machine import Host
     from tfci.report import terminal
-    from tfci.runner.image import resolve_digest
 
     found = resolve_digest(reference, Host(), _to_stderr)
     terminal.print_json({"image": reference, "digest": found}) if as_json else terminal.say(found)
@@ -100,9 +100,9 @@ def digest(reference: str, as_json: bool) -> None:
 @options.as_json
 def pin(file: Path, reference: str, name: str | None, dry_run: bool, as_json: bool) -> None:
     """Rewrite the digest pinned in FILE. A failed look-up leaves the file as it was."""
+    from tfci.docker.image import find_pins, resolve_digest, write_pins
     from tfci.machine import Host
     from tfci.report import terminal
-    from tfci.runner.image import find_pins, resolve_digest, write_pins
 
     old = find_pins(file, reference, name)
     new = resolve_digest(reference, Host(), _to_stderr)

@@ -24,7 +24,7 @@ def demo(folder: Path, no_run: bool, as_json: bool) -> None:
 
     If this machine has no Bazel 7, one is installed in your cache folder.
     """
-    from tfci.flows.demo import run_demo, write_workspace
+    from tfci.commands.demo import run_demo, write_workspace
     from tfci.report import terminal
 
     root = write_workspace(folder)
@@ -90,9 +90,9 @@ def doctor(job: tuple[str, ...], envs: str | None, checkout: str | None, as_json
     """Say whether this machine can run JOB (default wheel), and how to fix each problem."""
     from dataclasses import asdict
 
+    from tfci.commands.doctor import examine
     from tfci.config.load import load_config
     from tfci.errors import MachineError
-    from tfci.flows.doctor import examine
     from tfci.report import plans, terminal
 
     config = load_config(envs, checkout)

@@ -36,9 +36,9 @@ def repro(
     """
     from contextlib import nullcontext
 
+    from tfci.commands.ci_log import read_failed_run
+    from tfci.commands.repro import at_commit_of, reproduce
     from tfci.config.checkout import find_root
-    from tfci.flows.ci_log import read_failed_run
-    from tfci.flows.repro import at_commit_of, reproduce
     from tfci.jobs.catalog import job_named, planner
     from tfci.report import plans, terminal
 
@@ -55,7 +55,7 @@ def repro(
         plans.show_reproduction(found.command, found.differences, stderr=as_json)
         if dry_run:
             return plans.show_plan(found.plan, found.config)
-        from tfci.flows.run import run_plan
+        from tfci.runner.run import run_plan
 
         options.limit_time(timeout)
         return run_plan(found.plan, found.config, as_json)
@@ -98,8 +98,8 @@ def bisect(
     """
     import os
 
-    from tfci.flows.bisect import Bisection, bisect, commits_between
-    from tfci.flows.worktree import require_commit
+    from tfci.commands.bisect import Bisection, bisect, commits_between
+    from tfci.commands.worktree import require_commit
     from tfci.jobs.any import any_job, request_for
     from tfci.jobs.catalog import job_named
     from tfci.jobs.read_only import load_read_only

@@ -35,7 +35,7 @@ class Job:
 
         plans.announce(config)
         if not self.dry_run:
-            from tfci.flows.run import run_plan
+            from tfci.runner.run import run_plan
 
             run_plan(plan, config, self.as_json, resuming=self.resume)
         elif self.as_json:

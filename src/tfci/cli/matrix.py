@@ -34,8 +34,8 @@ def matrix(
     """
     import os
 
+    from tfci.commands.matrix import plan_cells, run_cells
     from tfci.config.checkout import find_root
-    from tfci.flows.matrix import plan_cells, run_cells
     from tfci.report import matrix, plans, terminal
 
     patterns = [*(envs or [os.environ.get("TFCI", "")]), *(f"!{drop}" for drop in exclude)]

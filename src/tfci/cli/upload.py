@@ -41,8 +41,8 @@ def upload(
     Nothing is written unless the whole release passes the gate. After a failure, run the same
     command again and it finishes the rest.
     """
+    from tfci.commands import upload as flow
     from tfci.config.load import load_config
-    from tfci.flows import upload as flow
     from tfci.report.plans import announce
 
     config = load_config(envs, checkout)

@@ -13,8 +13,8 @@ from tfci.errors import UsageError
 from tfci.jobs import steps
 from tfci.jobs.catalog import JOBS, job_named
 from tfci.jobs.read_only import read_only_plan
-from tfci.jobs.script import find_script
 from tfci.plan import Bazel, Plan, Script, Stage, Step
+from tfci.scripts.translate import find_script
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tfci.config.load import Config
 from tfci.errors import UsageError
 from tfci.jobs import steps
-from tfci.jobs.script import find_script, script_steps
 from tfci.plan import CheckCase, Lint, Plan, Step
+from tfci.scripts.translate import find_script, script_steps
 
 _BAZEL_FILES = ("BUILD", "WORKSPACE", "*.bazel", "*.bzl")
 

@@ -7,8 +7,8 @@ from tfci.config.checkout import SCRATCH
 from tfci.config.load import Config
 from tfci.errors import SettingsError
 from tfci.jobs import steps
-from tfci.jobs.script import find_script
 from tfci.plan import Bazel, Command, Plan, Retag, Step
+from tfci.scripts.translate import find_script
 
 
 def installer_wheel(config: Config) -> Plan:

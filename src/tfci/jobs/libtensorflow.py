@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tfci.config.load import Config
 from tfci.jobs import steps
-from tfci.jobs.script import find_script, script_steps
 from tfci.plan import CheckArchives, CollectArchives, Plan, Step
+from tfci.scripts.translate import find_script, script_steps
 
 
 def libtensorflow(config: Config) -> Plan:

@@ -2,8 +2,8 @@
 
 from tfci.config.load import Config
 from tfci.jobs import steps
-from tfci.jobs.script import find_script, script_steps
 from tfci.plan import Bazel, Plan
+from tfci.scripts.translate import find_script, script_steps
 
 
 def pycpp(config: Config) -> Plan:

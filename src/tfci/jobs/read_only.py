@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfci.bazel.flags import remote_flags, value_of
 from tfci.config.bash import System
-from tfci.config.bazelrc import remote_flags, value_of
 from tfci.config.checkout import env_names, find_root, split_list
 from tfci.config.load import Config, listed, load_config
 from tfci.config.settings import words

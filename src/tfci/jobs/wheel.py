@@ -7,8 +7,8 @@ from pathlib import Path
 from tfci.config.load import Config
 from tfci.errors import TraceError, UsageError
 from tfci.jobs import steps
-from tfci.jobs.script import find_script, script_steps
 from tfci.plan import CollectWheels, Command, Plan, Ref, StageFiles, Step, Verify
+from tfci.scripts.translate import find_script, script_steps
 
 
 def wheel(config: Config) -> Plan:

@@ -15,11 +15,11 @@ from tfci.clib.archive import check_archive, is_c_archive
 from tfci.errors import FileError
 from tfci.findings import Finding
 from tfci.release import rules
-from tfci.release.checksums import LocalFile
-from tfci.release.folders import Folder
+from tfci.release.bucket.checksums import LocalFile
+from tfci.release.bucket.folders import Folder
+from tfci.release.bucket.storage import Listing, Storage
 from tfci.release.parallel import each
 from tfci.release.progress import Say
-from tfci.release.storage import Listing, Storage
 from tfci.release.targets import WheelName, wheel_named
 from tfci.sizes import human
 from tfci.wheels.inspection import inspect_wheel

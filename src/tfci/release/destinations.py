@@ -8,10 +8,10 @@ from tfci.config.settings import Settings, variable_of
 from tfci.errors import SettingsError
 from tfci.findings import Finding
 from tfci.release import rules
-from tfci.release.folders import Folder, version_named
-from tfci.release.index import Index
+from tfci.release.bucket.folders import Folder, version_named
+from tfci.release.index.reading import Index
+from tfci.release.index.twine_settings import login_problem, read_twine_settings
 from tfci.release.progress import Say
-from tfci.release.twine_settings import login_problem, read_twine_settings
 
 FIRST_INDEX, SECOND_INDEX = "index", "second-index"
 _STAGING, _FINAL, _LATEST = (f"artifact_{kind}_gcs_uri" for kind in ("staging", "final", "latest"))

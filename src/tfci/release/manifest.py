@@ -6,8 +6,8 @@ from typing import Any
 
 from tfci.files import write_atomically
 from tfci.masking import mask_data
-from tfci.release.folders import Folder
-from tfci.release.gate import Review
+from tfci.release.bucket.folders import Folder
+from tfci.release.gate.review import Review
 
 FORMAT = 1
 FILE_NAME = "release-manifest.json"

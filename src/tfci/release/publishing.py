@@ -6,13 +6,13 @@ from functools import partial
 
 from tfci.errors import TransferError
 from tfci.plan import Stage, Step
-from tfci.release import buckets
-from tfci.release.folders import Folder
-from tfci.release.gate import Review
+from tfci.release.bucket import copying
+from tfci.release.bucket.folders import Folder
+from tfci.release.gate.review import Review
+from tfci.release.gate.survey import BucketSurvey, IndexSurvey
+from tfci.release.index.uploading import read_back, twine_arguments, upload_wheels, waves
 from tfci.release.progress import Say
 from tfci.release.steps import Copy, Delete, ReadBack, Upload
-from tfci.release.survey import BucketSurvey, IndexSurvey
-from tfci.release.uploading import read_back, twine_arguments, upload_wheels, waves
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Publication:
         self._review, self._say = review, say
         self._storage, self._contents = review.storage, review.contents
         self.version = review.contents.version
-        self._copier = buckets.Copier(self._storage, self._contents.local, say)
-        self._staged = buckets.checksums(self._contents.staged)
+        self._copier = copying.Copier(self._storage, self._contents.local, say)
+        self._staged = copying.checksums(self._contents.staged)
         self.latest = review.destinations.latest
         """The folder that mirrors this version. None if there is none, or it has a newer one."""
-        newest = buckets.newest_in(review.bucket.in_latest if review.bucket else {}, self.version)
+        newest = copying.newest_in(review.bucket.in_latest if review.bucket else {}, self.version)
         if newest > self.version:
             say(f"{self.latest} is left alone: it holds the newer {newest}")
             self.latest = None
@@ -54,7 +54,7 @@ class Publication:
 
     def _to_version_folder(self, bucket: BucketSurvey) -> Action:
         staged = self._contents.staged
-        slots = buckets.slots_to_fill(self._staged, bucket.folder, bucket.published)
+        slots = copying.slots_to_fill(self._staged, bucket.folder, bucket.published)
         steps = (Copy.into(s, staged[s.name].folder, self._staged[s.name]) for s in slots)
 
         def perform() -> None:
@@ -63,11 +63,11 @@ class Publication:
         return Action(Stage("version", tuple(steps)), perform)
 
     def _to_latest(self, bucket: BucketSurvey, final: Folder, latest: Folder) -> list[Action]:
-        mirror = buckets.Mirror(self._storage, self._copier, final, latest, self._say)
-        wanted = buckets.checksums(bucket.published) | self._staged
-        slots = buckets.slots_to_fill(wanted, latest, bucket.in_latest)
+        mirror = copying.Mirror(self._storage, self._copier, final, latest, self._say)
+        wanted = copying.checksums(bucket.published) | self._staged
+        slots = copying.slots_to_fill(wanted, latest, bucket.in_latest)
         copies = (Copy.into(slot, bucket.folder, wanted[slot.name]) for slot in slots)
-        deletes = (Delete(destination=file.uri) for file in buckets.stale(wanted, bucket.in_latest))
+        deletes = (Delete(destination=file.uri) for file in copying.stale(wanted, bucket.in_latest))
 
         def update(*, prune: bool) -> None:
             if self.latest and not mirror.update(self.version, prune=prune):
@@ -100,7 +100,7 @@ class Publication:
     def _read_back(self) -> None:
         if bucket := self._review.bucket:
             found = self._storage.files(bucket.folder)
-            if wrong := buckets.slots_to_fill(self._staged, bucket.folder, found):
+            if wrong := copying.slots_to_fill(self._staged, bucket.folder, found):
                 raise TransferError(
                     "\n".join(f"{slot.uri} does not hold the staged bytes." for slot in wrong),
                     "Find the other job that writes there, let it end, and run again.",

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tfci.plan import Step
-from tfci.release.checksums import Checksum
-from tfci.release.folders import Folder
-from tfci.release.storage import Slot
+from tfci.release.bucket.checksums import Checksum
+from tfci.release.bucket.folders import Folder
+from tfci.release.bucket.storage import Slot
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 from tfci.files import write_atomically
 from tfci.report import junit, summary
 from tfci.report.terminal import printable
-from tfci.runner.record import Record
+from tfci.run_record import Record
 from tfci.sizes import human
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.machine import Sink
 from tfci.report import summary, workflow
 from tfci.report.terminal import printable
-from tfci.runner.record import Record
+from tfci.run_record import Record
 from tfci.sizes import human
 
 _MOST_ANNOTATIONS = 9

@@ -6,7 +6,7 @@ from xml.etree.ElementTree import Element
 
 from tfci.report.summary import failures
 from tfci.report.terminal import printable
-from tfci.runner.record import Record
+from tfci.run_record import Record
 
 
 def _case(

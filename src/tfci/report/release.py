@@ -5,7 +5,7 @@ from itertools import groupby
 
 from tfci.findings import Finding
 from tfci.plan import Stage
-from tfci.release.completeness import Entry
+from tfci.release.gate.completeness import Entry
 from tfci.report import terminal
 from tfci.report.terminal import Styled
 

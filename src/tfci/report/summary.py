@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tfci.report.terminal import Styled, printable
-from tfci.runner.record import Record, StageResult
+from tfci.run_record import Record, StageResult
 from tfci.sizes import human
 
 Line = Sequence[Styled]

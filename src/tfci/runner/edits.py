@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tfci.config import git
+from tfci import git
 from tfci.config.checkout import STATE
 from tfci.files import sha256, write_atomically
 from tfci.machine import cleaning_up

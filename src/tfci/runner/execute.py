@@ -5,24 +5,26 @@ import stat
 from pathlib import Path
 
 from tfci import plan
-from tfci.config.bazelrc import value_of
+from tfci.bazel import invoking as bazel
+from tfci.bazel.flags import value_of
+from tfci.bazel.rerun import any_command, own_flags
 from tfci.config.checkout import STATE
 from tfci.config.load import Config
-from tfci.config.rerun import any_command, own_flags
+from tfci.docker.image import run_docker
 from tfci.errors import CheckError, PassedThrough, StepError
-from tfci.runner import bazel, checks, collecting, output_folder, staging, verifying
-from tfci.runner.commands import failure_of, resolved_argv
+from tfci.run_record import FILE_NAME as RECORD_NAME
+from tfci.run_record import Failure, Invocation, StageResult
+from tfci.runner import output_folder
 from tfci.runner.edits import Edits
-from tfci.runner.image import run_docker
 from tfci.runner.ledger import editing_ledger
 from tfci.runner.log import FILE_NAME as LOG_NAME
 from tfci.runner.log import MARK
 from tfci.runner.machines import Machines
-from tfci.runner.record import FILE_NAME as RECORD_NAME
-from tfci.runner.record import Failure, Invocation, StageResult
 from tfci.runner.recorder import Recorder
 from tfci.runner.sources import all_files
 from tfci.runner.state import scratch
+from tfci.runner.steps import checks, collecting, staging, verifying
+from tfci.runner.steps.commands import failure_of, resolved_argv
 
 
 class Executor:

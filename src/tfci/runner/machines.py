@@ -1,13 +1,13 @@
 """The places where a job's steps run."""
 
+from tfci.bazel.installing import with_own_tools
 from tfci.config.load import Config
+from tfci.docker.container import Container
+from tfci.docker.engine import ensure_container
+from tfci.docker.image import local_image
 from tfci.machine import Host, Machine
 from tfci.plan import StartContainer, Step
-from tfci.runner.container import Container
-from tfci.runner.engine import ensure_container
-from tfci.runner.image import local_image
 from tfci.runner.ledger import editing_ledger
-from tfci.runner.tools import with_own_tools
 
 
 class Machines:

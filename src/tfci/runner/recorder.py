@@ -6,15 +6,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
 
-from tfci import __version__
-from tfci.config import git
+from tfci import __version__, git
+from tfci import run_record as record
 from tfci.config.checkout import STATE
 from tfci.config.load import Config
 from tfci.files import sha256, write_atomically
 from tfci.masking import mask_data
-from tfci.runner import log, record
+from tfci.run_record import Output, Record, Setting, TestResult
+from tfci.runner import log
 from tfci.runner.ledger import Role, editing_ledger
-from tfci.runner.record import Output, Record, Setting, TestResult
 
 
 def last_record_of(job: str, root: Path) -> Path:

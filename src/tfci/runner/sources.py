@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfci.config import git
-from tfci.config.bazelrc import LOCAL_RC_FILES
+from tfci import git
+from tfci.bazel.flags import LOCAL_RC_FILES
 from tfci.config.checkout import PROJECT_FILE, SCRIPTS, STATE
 from tfci.files import sha256
 

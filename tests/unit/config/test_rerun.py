@@ -1,4 +1,4 @@
-from tfci.config.rerun import own_flags
+from tfci.bazel.rerun import own_flags
 from tfci.plan import Bazel
 
 

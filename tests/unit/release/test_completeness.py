@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from tfci.release.completeness import check_completeness
-from tfci.release.survey import History
+from tfci.release.gate.completeness import check_completeness
+from tfci.release.gate.survey import History
 from tfci.release.targets import wheel_named
 
 LINUX, WINDOWS = "manylinux_2_27_x86_64", "win_amd64"

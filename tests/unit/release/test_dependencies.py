@@ -1,9 +1,9 @@
 import random
 
 from tfci.release.contents import Wheel
-from tfci.release.dependencies import declared
+from tfci.release.gate.dependencies import declared
+from tfci.release.index.uploading import waves
 from tfci.release.targets import wheel_named
-from tfci.release.uploading import waves
 
 SPELLINGS = [
     ["ml_dtypes<1,>=0.5", "ML-dtypes (>=0.5, <1)", "ml.dtypes >=0.5,<1"],

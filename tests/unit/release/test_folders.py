@@ -3,7 +3,7 @@ import random
 import pytest
 from packaging.version import Version
 
-from tfci.release.folders import Folder, folder_name, version_named
+from tfci.release.bucket.folders import Folder, folder_name, version_named
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ import pytest
 from rig.gcs import QuietServer, serving
 from rig.index import index_server
 from rig.release import wheel
-from tfci.release.index import Index
-from tfci.release.twine_settings import read_twine_settings
+from tfci.release.index.reading import Index
+from tfci.release.index.twine_settings import read_twine_settings
 
 
 def index_at(url, simple_url=""):

@@ -15,9 +15,9 @@ from rig.command import FOREIGN
 from rig.gcs import QuietServer, gcs_server, serving
 from rig.release import service_account_key
 from tfci.errors import SettingsError
-from tfci.release.credentials import check_credentials, check_index_credentials
-from tfci.release.index import Index, simple_url_of
-from tfci.release.twine_settings import read_twine_settings, trusted_publishing_problem
+from tfci.release.bucket.credentials import check_credentials, check_index_credentials
+from tfci.release.index.reading import Index, simple_url_of
+from tfci.release.index.twine_settings import read_twine_settings, trusted_publishing_problem
 
 URL = "http://127.0.0.1:1/"
 TOKEN = "token-in-the-file"

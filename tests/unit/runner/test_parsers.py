@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tfci.runner.checks import case_clashes
-from tfci.runner.events import read_events
-from tfci.runner.image import find_pins, split_reference, write_pins
+from tfci.bazel.events import read_events
+from tfci.docker.image import find_pins, split_reference, write_pins
+from tfci.runner.steps.checks import case_clashes
 
 SEEDS = range(15)
 

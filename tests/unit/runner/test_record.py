@@ -4,7 +4,7 @@ import pytest
 
 from rig.command import REPOSITORY
 from tfci.errors import UsageError
-from tfci.runner.record import FORMAT, parse_record
+from tfci.run_record import FORMAT, parse_record
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))

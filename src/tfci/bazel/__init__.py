@@ -1,0 +1,1 @@
+"""Bazel: its flags, its events, its exit codes, and running it."""

@@ -1,0 +1,1 @@
+"""Commands that are more than one planned job: bisect, repro, matrix, upload, doctor and demo."""

@@ -1,0 +1,1 @@
+"""The container engine, the checkout's container, and images."""

@@ -1,1 +1,0 @@
-"""What runs jobs and reads their results."""

@@ -1,0 +1,1 @@
+"""Google Cloud Storage: staging, version folders and the latest folder."""

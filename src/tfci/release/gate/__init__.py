@@ -1,0 +1,1 @@
+"""The checks that a release must pass before anything is written."""

@@ -1,0 +1,164 @@
+"""Resolving each wheel's requirements for its own Python and platform, with uv."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, urlsplit
+
+import uv
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from tfci.findings import Finding
+from tfci.machine import Host
+from tfci.masking import add_secret
+from tfci.release import rules
+from tfci.release.contents import Wheel
+from tfci.release.index.reading import Index
+from tfci.release.parallel import each
+from tfci.release.retries import ATTEMPTS
+from tfci.release.targets import ANY, Target, python_order
+
+_RESOLVERS = 4
+# The newest systems that uv knows: a dependency may well need a newer one than the wheel does.
+_PLATFORMS = {
+    "linux-x86_64": "x86_64-manylinux_2_40",
+    "linux-arm64": "aarch64-manylinux_2_40",
+    "musllinux-x86_64": "x86_64-unknown-linux-musl",
+    "musllinux-arm64": "aarch64-unknown-linux-musl",
+    "macos-x86_64": "x86_64-apple-darwin",
+    "macos-arm64": "aarch64-apple-darwin",
+    "windows-x86_64": "x86_64-pc-windows-msvc",
+    "windows-arm64": "aarch64-pc-windows-msvc",
+    "win32": "i686-pc-windows-msvc",
+}
+_NEWEST_MACOS = "30.0"
+_AS_PIP_CHOOSES = ("--index-strategy=unsafe-best-match", "--prerelease=allow")
+# Building a source distribution would run a stranger's code beside the release's keys.
+_RUN_NOTHING = ("--only-binary=:all:", "--no-python-downloads", "--no-config")
+_LAST_STEP = re.compile(r" And because (only \S+ is available and )?you require .*")
+_KEPT_VARIABLES = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_HTTP_TIMEOUT")
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    variables: dict[str, str | None]
+    scratch: str
+
+    def failure(self, wheel: Wheel, target: Target, extras: Sequence[str] = ()) -> str | None:
+        """uv's explanation, if the wheel with these extras cannot be installed."""
+        with tempfile.NamedTemporaryFile("w", suffix=".in", dir=self.scratch) as wanted:
+            wanted.write(f"{wheel.name.project}[{','.join(extras)}] @ {wheel.file.path.as_uri()}")
+            wanted.flush()
+            argv = [
+                *(uv.find_uv_bin(), "pip", "compile", wanted.name, "--quiet", "--color=never"),
+                *_AS_PIP_CHOOSES,
+                *_RUN_NOTHING,
+                f"--python={sys.executable}",
+                f"--python-version={target.python}.99",  # uv would take 3.11 for 3.11.0.
+                f"--python-platform={_PLATFORMS[target.platform]}",
+                f"--find-links={wheel.file.path.parent.as_uri()}",
+                f"--cache-dir={self.scratch}/cache",
+            ]
+            finished = Host().run(argv, cwd=Path(self.scratch), env=self.variables)
+        return _explanation(finished.output) if finished.code else None
+
+    def check(self, wheel: Wheel, target: Target) -> Iterator[Finding]:
+        if target.platform not in _PLATFORMS or not re.fullmatch(r"3\.\d+", target.python):
+            yield rules.UNRESOLVED.broken(wheel.name.file, f"uv cannot resolve for {target}")
+            return
+        extras = (wheel.metadata or {}).get("provides_extra", [])
+        if extras and not self.failure(wheel, target, extras):
+            return
+        if reason := self.failure(wheel, target):
+            yield rules.REQUIREMENTS.broken(wheel.name.file, f"for {target}: {reason}")
+            return
+        for extra in extras:
+            if reason := self.failure(wheel, target, [extra]):
+                yield rules.EXTRA.broken(f"{wheel.name.file}[{extra}]", f"for {target}: {reason}")
+
+
+def check_requirements(
+    wheels: Sequence[Wheel], index: Index | None, other_indexes: Sequence[str]
+) -> list[Finding]:
+    """Resolve from the wheels' own folder and these indexes, and never from any other."""
+    needy = [wheel for wheel in wheels if wheel.requirements]
+    if not needy:
+        return []
+    if not (index or other_indexes):
+        return [rules.UNRESOLVED.broken("requirements", "no index is enabled to resolve them")]
+    release = {target for wheel in wheels for target in wheel.name.targets if _is_exact(target)}
+    work = [(wheel, target) for wheel in needy for target in _installed_on(wheel, release)]
+    with tempfile.TemporaryDirectory(prefix="tfci-resolve-") as scratch:
+        resolver = _Resolver(_variables(index, other_indexes), scratch)
+        found = each(lambda pair: list(resolver.check(*pair)), work, _RESOLVERS)
+    return [finding for of_wheel in found for finding in of_wheel]
+
+
+def _is_exact(target: Target) -> bool:
+    return ANY not in (target.python, target.platform) and not target.python.endswith("+")
+
+
+def _installed_on(wheel: Wheel, release: Collection[Target]) -> list[Target]:
+    """A wheel for many Pythons or platforms is tried on the release's, or else on one."""
+    admitted = [target for target in release if _admits(wheel, target.python)]
+    chosen: set[Target] = set()
+    for own in wheel.name.targets:
+        served = [own] if _is_exact(own) else list(filter(own.covers, admitted))
+        chosen.update(served or [_example_of(own, wheel)])
+    return sorted(chosen, key=lambda target: (python_order(target.python), target.platform))
+
+
+def _example_of(target: Target, wheel: Wheel) -> Target:
+    platform = "linux-x86_64" if target.platform == ANY else target.platform
+    ours = sys.version_info.minor
+    nearest = [
+        Target(f"3.{n}", platform) for n in sorted(range(8, 30), key=lambda n: abs(n - ours))
+    ]
+    fitting = (near for near in nearest if target.covers(near) and _admits(wheel, near.python))
+    return next(fitting, Target(target.python, platform))
+
+
+def _admits(wheel: Wheel, python: str) -> bool:
+    with suppress(InvalidSpecifier):
+        allowed = SpecifierSet((wheel.metadata or {}).get("requires_python", ""))
+        return allowed.contains(f"{python.removesuffix('t')}.99")
+    return True
+
+
+def _variables(index: Index | None, other_indexes: Sequence[str]) -> dict[str, str | None]:
+    """Addresses go in variables, as they may hold passwords. Inherited ones could add an index."""
+    first, *others = [_with_login(index), *other_indexes] if index else other_indexes
+    variables: dict[str, str | None] = {
+        name: None for name in os.environ if name.startswith("UV_") and name not in _KEPT_VARIABLES
+    }
+    variables["UV_DEFAULT_INDEX"] = first
+    variables["UV_INDEX"] = " ".join(others) or None
+    variables["UV_HTTP_RETRIES"] = str(ATTEMPTS - 1)
+    variables["MACOSX_DEPLOYMENT_TARGET"] = _NEWEST_MACOS
+    if index and index.twine.ca_bundle:
+        variables["SSL_CERT_FILE"] = index.twine.ca_bundle
+    if index and index.twine.client_cert:
+        variables["SSL_CLIENT_CERT"] = index.twine.client_cert
+    return variables
+
+
+def _with_login(index: Index) -> str:
+    login = index.login_at(index.simple_url)
+    if not login:
+        return index.simple_url
+    username, password = (quote(part, safe="") for part in login)
+    add_secret(password)
+    address = urlsplit(index.simple_url)
+    return address._replace(netloc=f"{username}:{password}@{address.netloc}").geturl()
+
+
+def _explanation(output: str) -> str:
+    """uv's reasoning on one line, without its heading, its hints and its obvious last step."""
+    text = " ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", output.partition("hint:")[0]).split())
+    start = max(text.find("Because "), 0)
+    return _LAST_STEP.sub("", text[start:])[:700]

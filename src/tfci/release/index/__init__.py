@@ -1,0 +1,1 @@
+"""Package indexes: reading them, and uploading with twine."""

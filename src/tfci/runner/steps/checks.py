@@ -1,0 +1,138 @@
+"""The code checks. Each returns its results, so that one failure does not hide the next."""
+
+import re
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import Path, PurePath
+
+from tfci import git
+from tfci.errors import MachineError, StepError, UsageError
+from tfci.machine import Machine
+from tfci.plan import Bats, Lint
+from tfci.run_record import TestResult
+from tfci.runner.log import RunLog
+
+_DEFAULT_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
+_FILES_PER_COMMAND = 200
+_LOG_LINES = 200
+_TAP = re.compile(
+    r"(ok|not ok) \d+ (.*?)(?: in (\d+)ms)?( # skip.*?)?(?: in \d+ms)?(?: # timeout.*)?"
+)
+
+
+def case_clashes(paths: Iterable[str]) -> list[list[str]]:
+    """Group the files and folders that one case-blind folder could not hold side by side."""
+    names: set[str] = set()
+    for path in paths:
+        while path and path not in names:
+            names.add(path)
+            path = path.rpartition("/")[0]
+    groups = defaultdict(list)
+    for name in names:
+        folder, _, base = name.rpartition("/")
+        groups[folder, base.casefold()].append(name)
+    return sorted(sorted(group) for group in groups.values() if len(group) > 1)
+
+
+def check_case(files: Iterable[str]) -> TestResult:
+    started = time.monotonic()
+    clashes = "\n".join(" and ".join(group) for group in case_clashes(files))
+    return TestResult(
+        name="no names differ only in case",
+        status="failed" if clashes else "passed",
+        seconds=time.monotonic() - started,
+        log=clashes,
+    )
+
+
+def changed_files(root: Path, base: str) -> list[str]:
+    """The files that differ from where this branch left `base`, uncommitted ones included."""
+    if not git.head_commit(root):
+        raise UsageError(f"{root} has no git commit to compare with.", "Use `tfci check full`.")
+    candidates = (base, f"origin/{base}") if base else _DEFAULT_BASES
+    found = next((name for name in candidates if git.resolve(root, name)), None)
+    if not found:
+        raise UsageError(
+            f"There is no base branch to compare with; tried {', '.join(candidates)}.",
+            "Fetch it, and name it with --base or TFCI_CHECK_BASE.",
+        )
+    fork = git.ask(root, "merge-base", found, "HEAD")
+    if not fork:
+        shallow = git.ask(root, "rev-parse", "--is-shallow-repository") == "true"
+        raise UsageError(
+            f"HEAD and {found} have no commit in common"
+            + (" in this shallow clone." if shallow else "."),
+            "Run `git fetch --unshallow`." if shallow else "Name the right branch with --base.",
+        )
+    names = git.paths(root, "diff", "--name-only", "--relative", "--diff-filter=ACMRT", fork)
+    return [name for name in [*names, *git.untracked(root)] if (root / name).is_file()]
+
+
+def lint(step: Lint, machine: Machine, root: Path, log: RunLog) -> TestResult:
+    name = " ".join(step.argv)
+    changed = (PurePath(path) for path in changed_files(root, step.base))
+    # The leading ./ keeps a file named like an option from being read as one.
+    files = [f"./{p}" for p in changed if any(fnmatchcase(p.name, glob) for glob in step.patterns)]
+    if not files:
+        return TestResult(name=name, status="skipped", log="no such file changed")
+    started, complaints = time.monotonic(), []
+    for first in range(0, len(files), _FILES_PER_COMMAND):
+        argv = [*step.argv, *files[first : first + _FILES_PER_COMMAND]]
+        done = machine.run(argv, cwd=root, sink=log.write)
+        if done.code == 127:
+            raise MachineError(f"{step.argv[0]} is not installed.", f"Put {step.argv[0]} on PATH.")
+        if done.code:
+            complaints += done.output.splitlines() or [f"exit code {done.code}"]
+    return TestResult(
+        name=name,
+        status="failed" if complaints else "passed",
+        seconds=time.monotonic() - started,
+        log="\n".join(complaints[:_LOG_LINES]),
+    )
+
+
+def bats(step: Bats, machine: Machine, root: Path, scratch: Path, log: RunLog) -> list[TestResult]:
+    _require_base(step, root)
+    results: list[TestResult] = []
+
+    def listen(lines: bytes) -> None:
+        log.write(lines)
+        for line in lines.decode(errors="replace").splitlines():
+            if match := _TAP.fullmatch(line):
+                verdict, name, milliseconds, skipped = match.groups()
+                result = TestResult(
+                    name=name, status="passed", seconds=int(milliseconds or 0) / 1000
+                )
+                result.status = "failed" if verdict != "ok" else "skipped" if skipped else "passed"
+                results.append(result)
+            elif results and line.startswith("#") and len(results[-1].log) < 2**14:
+                results[-1].log += line[2:] + "\n"
+
+    # The suites run `git config --system`, which must not reach the machine's own file.
+    env = {**step.env, "GIT_CONFIG_SYSTEM": str(scratch / "gitconfig")}
+    done = machine.run(step.argv, cwd=step.cwd or root, env=env, sink=listen)
+    if done.code == 127:
+        raise MachineError("bats is not installed.", "Install bats, or run in the CI container.")
+    if done.code and not any(result.status == "failed" for result in results):
+        raise StepError(f"bats exited {done.code} before any test failed.", "See its output above.")
+    return results
+
+
+def _require_base(step: Bats, root: Path) -> None:
+    """Upstream's suite for changed files knows one base branch, and fails obscurely without it."""
+    suites = (root / word for word in step.argv if word.endswith(".bats"))
+    if (
+        any(
+            suite.is_file() and b"--name-only origin/master" in suite.read_bytes()
+            for suite in suites
+        )
+        and git.ask(root, "rev-parse", "--abbrev-ref", "HEAD") != "pull_branch"
+        and not git.resolve(root, "origin/master")
+    ):
+        raise UsageError(
+            "This checkout's suite compares with origin/master, and there is no such branch here.",
+            "Fetch your base branch under that name: "
+            "`git fetch origin BRANCH:refs/remotes/origin/master`.",
+        )
