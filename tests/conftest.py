@@ -7,10 +7,11 @@ os.environ["NO_GCE_CHECK"] = "true"
 
 from rig.bazel import Demo, real_bazel
 from rig.checkout import Checkout
-from rig.command import run_tfci
+from rig.command import allow_only_loopback, run_tfci
 from rig.docker import docker_engine
 from rig.tools import AUDITWHEEL_61
 
+allow_only_loopback()
 os.environ.setdefault("AUDITWHEEL_61_PYTHON", str(AUDITWHEEL_61 / "bin/python"))
 
 

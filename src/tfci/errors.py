@@ -1,6 +1,9 @@
 """Expected failures. Each cause has its own exit code, outside the range that Bazel uses."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 Blame = Literal["code", "infrastructure", "setup"]
 
@@ -11,6 +14,10 @@ class TfciError(Exception):
     exit_code: int
     blame: Blame = "code"
     """Only a failure of the code counts against a commit in a bisection."""
+    check: str = ""
+    """The check of a file that this failure is the verdict of, if any."""
+    file: "Path | None" = None
+    """The file that failed it."""
 
     def __init__(self, cause: str, fix: str = "", blame: Blame | None = None) -> None:
         super().__init__(cause)
@@ -63,24 +70,32 @@ class RepairError(TfciError):
     """auditwheel refused the wheel."""
 
     exit_code = 70
+    check = "repair"
 
 
 class InspectionError(TfciError):
     """A wheel or archive has a fault."""
 
     exit_code = 71
+    check = "inspect"
 
 
 class SizeError(TfciError):
     """A wheel is over its size limit, or matches no limit."""
 
     exit_code = 72
+    check = "size"
 
 
 class InstallError(TfciError):
     """A wheel does not install or import, or an archive does not link and run."""
 
     exit_code = 73
+    check = "install"
+
+
+class ImportTestError(InstallError):
+    check = "import"
 
 
 class FileError(TfciError):

@@ -13,6 +13,12 @@ def parse_limit(text: str) -> int:
     return int(match[1]) * _UNIT_BYTES[match[2]]
 
 
+def format_limit(size: int) -> str:
+    """Spell a size as `parse_limit` reads it, in the largest unit that divides it."""
+    unit = next(unit for unit in "GMkc" if size % _UNIT_BYTES[unit] == 0)
+    return f"{size // _UNIT_BYTES[unit]}{unit}"
+
+
 def human(size: float) -> str:
     for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
         if abs(size) >= scale:

@@ -108,7 +108,7 @@ def test_installer_wheels_are_retagged_inspected_and_staged(demo):
         names = [f"tfci_demo_installer-1.0.0-cp{v}-cp{v}-win_amd64.whl" for v in (311, 312)]
         assert list(gcs.files("gs://bucket/s/")) == names
     edit(demo.root / "BUILD.bazel", '"tfci_demo=="', '"not a requirement !"')
-    assert "has faults" in demo.tfci("installer-wheel", code=71).stderr
+    assert "has errors" in demo.tfci("installer-wheel", code=71).stderr
     assert (
         "win"
         in demo.tfci("installer-wheel", env={"TFCI_INSTALLER_WHL_TAGS": "win"}, code=65).stderr

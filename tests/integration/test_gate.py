@@ -77,7 +77,6 @@ def test_malformed_destinations(site):
             "TFCI_ARTIFACT_LATEST_GCS_URI": "gs://staging/run/latest",
             "TFCI_ARTIFACT_FINAL_GAR_ENABLE": "1",
             "TFCI_ARTIFACT_FINAL_GAR_ARGS": site.index.twine_args,
-            "TFCI_WAIVE": "destination unsafe-delete",
         }
     )
     assert set(found) == {"destination", "unsafe-delete"}
@@ -212,7 +211,7 @@ def test_a_cell_of_the_previous_release_is_missing(site, place):
         ["3.11", "staged", "staged"],
     ]
     assert "warning [dropped-python]" in result.output
-    assert "--waive missing-previous" in result.stderr
+    assert "add missing-previous to TFCI_WAIVE" in result.stderr
 
 
 def test_a_declared_cell_is_missing(site):

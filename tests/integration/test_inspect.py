@@ -10,8 +10,8 @@ import pytest
 from rig import elf
 from rig.command import REPOSITORY, run_tfci
 from rig.wheels import DIST_INFO, make_wheel, record_row, wheel_files, write_zip
-from tfci.clib.archive import RULES as C_RULES
-from tfci.wheels.inspection import RULES
+from tfci.clib.rules import RULES as C_RULES
+from tfci.wheels.rules import RULES
 
 TAG = f"cp311-cp311-manylinux_2_28_{elf.MACHINE}"
 MACOS, WINDOWS = "cp311-cp311-macosx_12_0_arm64", "cp311-cp311-win_amd64"
@@ -221,7 +221,7 @@ def test_shows_the_member_the_reason_and_the_fix_until_waived(tfci, tmp_path):
     shown = tfci("inspect", faulty, code=71).stdout
     assert "[record-hash]\n  pkg/a: does not match its hash in RECORD\n  fix: " in shown
     assert "waived [record-hash]" in tfci("inspect", faulty, "--waive", "record-hash").stdout
-    assert "can be waived" in tfci("inspect", faulty, "--waive", "zip-damaged", code=64).stderr
+    assert "cannot be waived" in tfci("inspect", faulty, "--waive", "zip-damaged", code=64).stderr
 
 
 def test_too_many_members_are_refused_from_the_last_record_alone(tfci, tmp_path):

@@ -11,7 +11,7 @@ from tfci.errors import InstallError, MachineError
 from tfci.machine import Host
 from tfci.wheels.interpreter import find_python
 from tfci.wheels.options import VerifyOptions
-from tfci.wheels.verify import STAGES, verify_wheel
+from tfci.wheels.verify import STAGES, Workplace, verify_wheels
 
 PYTHON = "{}.{}".format(*sys.version_info)
 PURE, NATIVE = "py3-none-any", f"py3-none-linux_{elf.MACHINE}"
@@ -51,11 +51,13 @@ def call(tmp_path):
 
     def run(wheel, machine=None, plat=None, **options):
         (tmp_path / "scratch").mkdir()
+        (tmp_path / "out").mkdir()
         log, chosen = [], VerifyOptions(PYTHON, plat, **options)
         machine = machine or Host(environment())
-        verified = verify_wheel(
-            wheel, tmp_path / "out", chosen, machine, tmp_path / "scratch", log.append
+        place = Workplace(
+            machine, tmp_path / "scratch", tmp_path / "out", log.append, lambda _: None
         )
+        (verified,) = verify_wheels([wheel], chosen, place)
         return verified, b"".join(log).decode()
 
     return run
@@ -205,7 +207,7 @@ def test_another_machine_uses_its_own_tools_and_sees_no_password(call, tmp_path)
     index = ("--index-url", "https://user:hunter2@index.invalid/simple")
     verified, log = call(wheel, machine, PLAT, pip_args=index)
     assert "answer 42" in log
-    assert verified.path.parent == tmp_path / "out"
+    assert verified.path.name.endswith(f"{PLAT}.whl")
     assert (verified.size, tuple(verified.seconds)) == (verified.path.stat().st_size, STAGES)
     assert any(command.startswith("python3 -m auditwheel") for command in machine.commands)
     assert not any(str(wheel) in command or "hunter2" in command for command in machine.commands)

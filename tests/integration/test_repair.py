@@ -198,7 +198,7 @@ def test_refuses_to_replace_its_input(tfci, tmp_path):
     before = wheel.read_bytes()
     for wheels in ([wheel], [make_wheel(tmp_path, plain(), tag=TAG), wheel]):
         result = tfci("repair", *wheels, "--plat", PLAT, "--only-plat", "-w", ".", code=70)
-        assert "would replace its input" in result.stderr
+        assert "would replace an input" in result.stderr
     assert wheel.read_bytes() == before
 
 

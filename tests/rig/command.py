@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sysconfig
@@ -11,6 +12,7 @@ from pathlib import Path
 
 TFCI = str(Path(sysconfig.get_path("scripts"), "tfci"))
 REPOSITORY = Path(__file__).parents[2]
+SOCKET_GUARD = Path(__file__).with_name("offline")
 # Settings of the machine that runs the tests, which could steer tfci at a server of its own.
 FOREIGN = (
     "TFCI", "TF_", "TWINE_", "GITHUB_", "ACTIONS_", "GOOGLE_", "CLOUDSDK_", "DOCKER_", "KOKORO_",
@@ -22,6 +24,8 @@ def environment(changes=None):
     """A clean environment in which pip reaches no index. None unsets a variable."""
     kept = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN)}
     offline = {"PIP_CONFIG_FILE": os.devnull, "PIP_NO_INDEX": "1", "NO_GCE_CHECK": "true"}
+    if os.environ.get("PYTHONPATH") == str(SOCKET_GUARD):
+        offline["PYTHONPATH"] = SOCKET_GUARD
     merged = {**kept, **offline, **(changes or {})}
     return {name: str(value) for name, value in merged.items() if value is not None}
 
@@ -93,3 +97,12 @@ def wait_for_port(port):
             return probe.connect_ex(("127.0.0.1", port)) == 0
 
     wait_until(answers, f"a server on port {port}")
+
+
+def allow_only_loopback():
+    """Guard Python's sockets, and send other programs, such as uv, to a proxy that is not there."""
+    runpy.run_path(SOCKET_GUARD / "sitecustomize.py")
+    os.environ["PYTHONPATH"] = str(SOCKET_GUARD)
+    proxies = dict.fromkeys(("http_proxy", "https_proxy", "all_proxy"), "http://127.0.0.1:9")
+    for name, value in {**proxies, "no_proxy": "127.0.0.1,localhost,::1"}.items():
+        os.environ[name] = os.environ[name.upper()] = value

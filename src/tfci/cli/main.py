@@ -81,8 +81,9 @@ def cli() -> None:
 
     `tfci COMMAND -h` shows a command's options and an example.
     """
-    from tfci import machine, masking
+    from tfci import environment, machine, masking
 
+    environment.forget_git_location()
     masking.learn(os.environ)
     masking.learn_arguments(sys.argv)
     machine.stop_on_signals()

@@ -55,7 +55,7 @@ host = click.option(
     help="Answer for another system, without running anything.",
 )
 waive = click.option(
-    "--waive", metavar="ID", multiple=True, help="Accept findings with this id. May repeat."
+    "--waive", metavar="ID[:SUBJECT]", multiple=True, help="Accept these findings. May repeat."
 )
 timeout = click.option(
     "--timeout",

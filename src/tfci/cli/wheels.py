@@ -59,11 +59,13 @@ def repair(
     switches = ["--only-plat"] * only_plat + ["--strip"] * strip
     arguments = (*(f"--exclude={name}" for name in exclude), *switches, *audit_arg)
     auditwheel = Auditwheel(Host(), plat, arguments, auditwheel_python)
-    results = []
+    wheels = tuple({wheel.resolve(): wheel for wheel in wheels}.values())
+    results, protected = [], list(wheels)
     for wheel in wheels:
         log(f"Reading {wheel}\n".encode(errors="replace"))
         with TemporaryDirectory(prefix="tfci-") as scratch:
-            repaired = repair_wheel(wheel, wheel_dir, auditwheel, Path(scratch), log, *wheels)
+            repaired = repair_wheel(wheel, wheel_dir, auditwheel, Path(scratch), log, *protected)
+        protected.append(repaired.path)
         results.append(report.repaired_json(wheel, repaired))
         if not as_json:
             report.show_repaired(repaired)
@@ -77,29 +79,31 @@ def repair(
 @options.as_json
 def inspect(wheels: tuple[Path, ...], waive: tuple[str, ...], as_json: bool) -> None:
     """Check the zip, RECORD, metadata and binaries of wheels for any platform."""
+    from functools import partial
+
     from tfci.errors import InspectionError
-    from tfci.findings import errors_in, waivable_ids
+    from tfci.findings import Finding, judge
     from tfci.report import terminal
     from tfci.report import wheels as report
-    from tfci.wheels.inspection import RULES, apply_waivers, inspect_wheel
+    from tfci.waivers import read_waivers
+    from tfci.wheels.inspection import inspect_wheel
 
-    waivable = waivable_ids(RULES)
-    for rule in set(waive).difference(waivable):
-        message = f"{rule} is not one of the ids that can be waived: {', '.join(waivable)}."
-        raise click.BadParameter(message, param_hint="--waive")
-    results = []
-    for wheel in wheels:
-        findings = apply_waivers(inspect_wheel(wheel).findings, waive)
-        results.append((wheel, findings))
+    waivers, results, failures = read_waivers(waive), [], []
+
+    def show(wheel: Path, findings: list[Finding]) -> None:
+        results.append(report.inspection_json(wheel, findings))
         if not as_json:
             report.show_inspection(wheel, findings)
+
+    for wheel in wheels:
+        try:
+            judge(wheel.name, inspect_wheel(wheel).findings, waivers, partial(show, wheel))
+        except InspectionError as failure:
+            failures.append(failure)
     if as_json:
-        terminal.print_json({"wheels": [report.inspection_json(*result) for result in results]})
-    if faulty := [wheel.name for wheel, findings in results if errors_in(findings)]:
-        raise InspectionError(
-            f"Found errors in {', '.join(faulty)}.",
-            "Follow each finding's fix, or accept it with --waive ID.",
-        )
+        terminal.print_json({"wheels": results})
+    if failures:
+        raise InspectionError("\n".join(failure.cause for failure in failures), failures[0].fix)
 
 
 def _parse_limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:

@@ -5,46 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfci.clib import rules
 from tfci.clib.headers import Include, includes_of, resolves
 from tfci.clib.members import BadArchive, Entry, open_entries
-from tfci.findings import Finding, Rule
+from tfci.findings import Finding
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.reader import HEAD_SIZE, format_of, identify
 from tfci.wheels.platforms import architecture
-
-DAMAGED = Rule(
-    "clib-damaged",
-    "The archive is cut short, corrupt or past a limit.",
-    "Build or download it again.",
-    waivable=False,
-)
-PATH = Rule(
-    "clib-path",
-    "A member or a link leads outside the archive.",
-    "Pack the files themselves, under relative paths.",
-    waivable=False,
-)
-LINK = Rule("clib-link", "A link leads to nothing.", "Pack the file that it names.")
-NO_LIBRARY = Rule(
-    "clib-no-library", "The archive holds no library.", "Check what the packaging target collects."
-)
-PLATFORM = Rule(
-    "clib-platform",
-    "A binary is not for the system and processor in the archive's name.",
-    "Build for that platform, or correct TFCI_LIB_SUFFIX.",
-)
-INCLUDE = Rule(
-    "clib-include",
-    "A C header includes a file that the archive lacks.",
-    "Add that header to the packaging target.",
-)
-OPTIONAL_INCLUDE = Rule(
-    "clib-optional-include",
-    "The same, but under an `#if` or in a C++ header.",
-    "Add that header to the packaging target if users of the archive need it.",
-    "warning",
-)
-RULES = {r.id: r for r in (DAMAGED, PATH, LINK, NO_LIBRARY, PLATFORM, INCLUDE, OPTIONAL_INCLUDE)}
 
 _NAME = re.compile(r"lib.+-(linux|darwin|macos|windows)-(\w+)\.(?:tar\.gz|zip)")
 _FORMATS = {"linux": "ELF", "darwin": "Mach-O", "macos": "Mach-O", "windows": "PE"}
@@ -84,10 +51,10 @@ def check_archive(path: Path) -> list[Finding]:
         with open_entries(path) as entries:
             for entry in entries:
                 if entry.escapes:
-                    return [PATH.broken(entry.name, "leads outside the archive")]
+                    return [rules.PATH.broken(entry.name, "leads outside the archive")]
                 contents.add(entry)
     except BadArchive as error:
-        return [DAMAGED.broken(path.name, f"cannot be read: {error}")]
+        return [rules.DAMAGED.broken(path.name, f"cannot be read: {error}")]
     return [
         *_check_binaries(path.name, contents),
         *_check_links(contents),
@@ -97,32 +64,32 @@ def check_archive(path: Path) -> list[Finding]:
 
 def _check_binaries(archive: str, contents: _Contents) -> Iterator[Finding]:
     if not (contents.binaries or contents.has_static_library):
-        yield NO_LIBRARY.broken(archive, "holds no compiled library")
+        yield rules.NO_LIBRARY.broken(archive, "holds no compiled library")
     if not (named := _NAME.fullmatch(archive)):
         return
     system, processor = named.groups()
     for name, binary in contents.binaries.items():
         if binary.damage:
-            yield DAMAGED.broken(name, f"is damaged {binary.format}: {binary.damage}")
+            yield rules.DAMAGED.broken(name, f"is damaged {binary.format}: {binary.damage}")
         elif binary.format != _FORMATS[system] or (
             binary.architectures and architecture(processor) not in binary.architectures
         ):
             built_for = " and ".join(binary.architectures) or "no known processor"
             reason = f"is {binary.format} for {built_for}, and the name says {system}-{processor}"
-            yield PLATFORM.broken(name, reason)
+            yield rules.PLATFORM.broken(name, reason)
 
 
 def _check_links(contents: _Contents) -> Iterator[Finding]:
     folders = {str(folder) for name in contents.names for folder in Path(name).parents}
     for name, target in contents.links.items():
         if target not in contents.names and target not in folders:
-            yield LINK.broken(name, f"points to {target}, which is not in the archive")
+            yield rules.LINK.broken(name, f"points to {target}, which is not in the archive")
 
 
 def _check_headers(contents: _Contents) -> Iterator[Finding]:
     for header, includes in contents.includes.items():
         for path, is_required in includes:
             if not resolves(path, header, contents.names):
-                yield (INCLUDE if is_required else OPTIONAL_INCLUDE).broken(
+                yield (rules.INCLUDE if is_required else rules.OPTIONAL_INCLUDE).broken(
                     header, f'includes "{path}", which is not in the archive'
                 )

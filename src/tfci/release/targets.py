@@ -8,13 +8,9 @@ from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
-ANY = "any"
+from tfci.wheels.platforms import parse_platform
 
-_PLATFORM = re.compile(
-    r"(manylinux|linux|musllinux|macosx|win)(?:\d+|_\d+_\d+)?_(.+)",
-)
-_SYSTEMS = {"manylinux": "linux", "macosx": "macos", "win": "windows"}
-_ARCHES = {"aarch64": ["arm64"], "amd64": ["x86_64"], "universal2": ["arm64", "x86_64"]}
+ANY = "any"
 
 
 @dataclass(frozen=True)
@@ -81,8 +77,8 @@ def _python(tag: Tag) -> str:
 
 
 def _platforms(tag: Tag) -> list[str]:
-    match = _PLATFORM.fullmatch(tag.platform)
-    if not match:
+    platform = parse_platform(tag.platform)
+    if not platform or tag.platform == "win32":
         return [tag.platform]
-    system, arch = match.groups()
-    return [f"{_SYSTEMS.get(system, system)}-{name}" for name in _ARCHES.get(arch, [arch])]
+    system = platform.family if platform.family == "musllinux" else platform.system
+    return [f"{system}-{name.replace('aarch64', 'arm64')}" for name in platform.architectures]

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from tfci.findings import Finding
+from tfci.findings import Finding, finding_lines
 from tfci.masking import mask, mask_data
 
 if TYPE_CHECKING:
@@ -18,7 +18,6 @@ Styled = str | tuple[str, str]
 """Text, or text and a rich style. It is never read as markup."""
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
-_SEVERITY_STYLES = {"error": "bold red", "warning": "bold yellow", "waived": "dim"}
 
 printed_json = False
 """Whether standard output already holds its one JSON document."""
@@ -79,18 +78,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Styled]]) -> None
 
 
 def print_findings(findings: Iterable[Finding], *, stderr: bool = False) -> None:
-    """Print findings by rule, with the first few of each and the fix once."""
-    by_rule: dict[tuple[str, str], list[Finding]] = {}
-    for finding in findings:
-        by_rule.setdefault((finding.severity, finding.id), []).append(finding)
-    for (severity, rule), found in by_rule.items():
-        say((f"{severity} [{rule}]", _SEVERITY_STYLES[severity]), stderr=stderr)
-        for finding in found[:10]:
-            say(f"  {finding.subject}: {finding.reason}", stderr=stderr)
-        if len(found) > 10:
-            say(f"  and {len(found) - 10} more; --json lists them", stderr=stderr)
-        if severity != "waived":
-            say(("  fix: ", "bold"), found[0].fix, stderr=stderr)
+    for line in finding_lines(findings):
+        say(*line, stderr=stderr)
 
 
 def print_json(data: Any, *, one_line: bool = False) -> None:

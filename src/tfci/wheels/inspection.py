@@ -1,13 +1,13 @@
 """`tfci inspect`: every static check of a wheel, from one pass over its content."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
 
-from tfci.findings import Finding, waivable_ids, waive
+from tfci.findings import Finding
 from tfci.wheels import limits
 from tfci.wheels.checks.archive import check_archive
 from tfci.wheels.checks.loading import check_loading
@@ -18,8 +18,6 @@ from tfci.wheels.record import find_dist_info, read_required
 from tfci.wheels.rules import RULES, Unreadable
 from tfci.wheels.scan import Scan, scan_archive
 from tfci.wheels.zip.archive import open_archive
-
-__all__ = ["RULES", "Inspection", "apply_waivers", "inspect_wheel"]
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,3 @@ def inspect_wheel(path: Path, scan: Scan | None = None) -> Inspection:
     except Unreadable as fault:
         findings.add([fault.finding])
     return Inspection(findings.listed(), metadata)
-
-
-def apply_waivers(findings: Iterable[Finding], ids: Collection[str]) -> list[Finding]:
-    return waive(findings, set(ids).intersection(waivable_ids(RULES)))

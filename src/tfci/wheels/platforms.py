@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from tfci.wheels.binaries.binary import Format, Version
 
@@ -14,6 +15,7 @@ ARCHITECTURE_ALIASES = {
     "i386": "i686",
     "x86": "i686",
 }
+_FORMATS: dict[str, Format] = {"linux": "ELF", "macos": "Mach-O", "windows": "PE"}
 _MACOS_GROUPS = {"universal2": ("x86_64", "aarch64"), "intel": ("x86_64",)}
 _OLD_MANYLINUX = {"1": (2, 5), "2010": (2, 12), "2014": (2, 17)}
 
@@ -27,24 +29,31 @@ _LINUX_LIBRARIES = re.compile(
 @dataclass(frozen=True)
 class Platform:
     tag: str
-    format: Format
+    family: str
+    """The tag's first word, less any number: manylinux, musllinux, linux, macosx or win."""
+    system: Literal["linux", "macos", "windows"]
     architectures: tuple[str, ...]
     glibc: Version | None = None
     """The oldest glibc that must do: empty where there is none, and None for no promise."""
     macos: Version = ()
 
+    @property
+    def format(self) -> Format:
+        return _FORMATS[self.system]
+
 
 def parse_platform(tag: str) -> Platform | None:
-    """Return None for `any`, and for platforms whose binaries tfci does not know."""
-    if found := re.fullmatch(r"(many|musl)?linux(1|2010|2014|_(\d+)_(\d+))?_(.+)", tag):
+    """Read a platform tag. Return None for `any`, and for systems that tfci does not know."""
+    if found := re.fullmatch(r"((?:many|musl)?linux)(1|2010|2014|_(\d+)_(\d+))?_(.+)", tag):
         family, old_name, major, minor, processor = found.groups()
-        glibc = (int(major), int(minor)) if major else _OLD_MANYLINUX.get(old_name)
-        return Platform(tag, "ELF", (architecture(processor),), () if family == "musl" else glibc)
+        number = (int(major), int(minor)) if major else _OLD_MANYLINUX.get(old_name)
+        glibc = () if family == "musllinux" else number
+        return Platform(tag, family, "linux", (architecture(processor),), glibc)
     if found := re.fullmatch(r"macosx_(\d+)_(\d+)_(.+)", tag):
         processors = _MACOS_GROUPS.get(found[3], (architecture(found[3]),))
-        return Platform(tag, "Mach-O", processors, macos=(int(found[1]), int(found[2])))
+        return Platform(tag, "macosx", "macos", processors, macos=(int(found[1]), int(found[2])))
     if found := re.fullmatch(r"win(?:32|_(.+))", tag):
-        return Platform(tag, "PE", (architecture(found[1] or "i686"),))
+        return Platform(tag, "win", "windows", (architecture(found[1] or "i686"),))
     return None
 
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfci.sizes import human
+from tfci.wheels.platforms import parse_platform
 from tfci.wheels.zip.archive import open_archive
 
-_PLATFORM_PATTERNS = {"windows": "win*", "macos": "macosx*", "linux": "*linux*"}
 _FOLDER_DEPTH = 2
 
 
@@ -45,10 +45,10 @@ class Measured:
 def limit_for(filename: str, limits: Mapping[str, int]) -> int | None:
     """The first limit whose platform starts one of the wheel's tags, else the one keyed ``."""
     tags = filename.removesuffix(".whl").rpartition("-")[2].split(".")
-    for platform in filter(None, limits):
-        pattern = _PLATFORM_PATTERNS.get(platform.lower(), f"{platform.lower()}*")
-        if any(fnmatch(tag, pattern) for tag in tags):
-            return limits[platform]
+    systems = {platform.system for platform in map(parse_platform, tags) if platform}
+    for name in filter(None, limits):
+        if name.lower() in systems or any(fnmatch(tag, f"{name.lower()}*") for tag in tags):
+            return limits[name]
     return limits.get("")
 
 

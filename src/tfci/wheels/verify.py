@@ -1,52 +1,74 @@
-"""`tfci verify` for one wheel: repair, inspect, size, install and import, overlapped."""
+"""`tfci verify`: repair, inspect, size, install and import, overlapped."""
 
 import shutil
 import threading
-from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfci.errors import InspectionError, SizeError
-from tfci.files import replacing, sha256
-from tfci.findings import Finding, errors_in
+from tfci.errors import SizeError, TfciError
+from tfci.files import sha256
+from tfci.findings import Finding, judge
 from tfci.machine import Machine, Sink
 from tfci.sizes import human
-from tfci.wheels.inspection import apply_waivers, inspect_wheel
+from tfci.wheels.inspection import inspect_wheel
 from tfci.wheels.install.head_start import head_start
 from tfci.wheels.install.venv import Venv
 from tfci.wheels.interpreter import find_python
 from tfci.wheels.options import VerifyOptions
 from tfci.wheels.repair.auditwheel import Auditwheel
-from tfci.wheels.repair.fast_path import destination_of, repair_wheel
-from tfci.wheels.rules import RULES
+from tfci.wheels.repair.fast_path import repair_wheel
 from tfci.wheels.size import excess, measure
 from tfci.wheels.stopwatch import Stopwatch
 
 STAGES = ("repair", "inspect", "size", "install", "import")
-_LOGGED_PER_RULE = 10
 _LARGEST_FILES_LOGGED = 5
 
 
 @dataclass(frozen=True)
+class Workplace:
+    """Where verification runs, and where it reports."""
+
+    machine: Machine
+    scratch: Path
+    """An empty folder that the machine sees too."""
+    cwd: Path
+    """Where relative paths in pip's and auditwheel's arguments start."""
+    log: Sink
+    show: Callable[[list[Finding]], None]
+
+
+@dataclass(frozen=True)
 class Verified:
+    source: Path
     path: Path
-    size: int
+    """The wheel to ship. It is in the scratch folder, for the caller to move."""
     sha256: str
     findings: list[Finding]
     seconds: dict[str, float]
     """The time of each of STAGES. They overlap, so their sum is more than the whole."""
 
 
-def verify_wheel(
-    wheel: Path, out_dir: Path, options: VerifyOptions, machine: Machine, scratch: Path, log: Sink
-) -> Verified:
-    """The wheel reaches `out_dir` only after it has passed everything."""
-    out_dir, scratch, stopwatch = out_dir.absolute(), scratch.absolute(), Stopwatch()
-    out_dir.mkdir(parents=True, exist_ok=True)
+def verify_wheels(
+    wheels: Sequence[Path], options: VerifyOptions, place: Workplace
+) -> list[Verified]:
+    """Verify the wheels, changing none. A failure's `file` names the one at fault."""
+    results = []
+    for number, wheel in enumerate(wheels):
+        (scratch := place.scratch / str(number)).mkdir()
+        try:
+            results.append(_verify(wheel, options, replace(place, scratch=scratch)))
+        except TfciError as error:
+            error.file = wheel
+            raise
+    return results
+
+
+def _verify(wheel: Path, options: VerifyOptions, place: Workplace) -> Verified:
+    machine, scratch, log, stopwatch = place.machine, place.scratch, place.log, Stopwatch()
     python = find_python(options.python_version, machine)
     venv = Venv(
-        python, scratch / "test", options.pip_args, out_dir, machine, log, threading.Event()
+        python, scratch / "test", options.pip_args, place.cwd, machine, log, threading.Event()
     )
     shipped = given = wheel.absolute()
     if not (options.plat and machine.is_host):
@@ -60,52 +82,27 @@ def verify_wheel(
                 machine,
                 options.plat,
                 options.audit_args,
-                cwd=out_dir,
+                cwd=place.cwd,
                 library_path=options.library_path,
             )
             install_test.give_way()
             with stopwatch.timing("repair"):
                 repaired = repair_wheel(wheel, scratch / "repaired", auditwheel, scratch, log)
             shipped, scan, changed = repaired.path, repaired.scan, repaired.changed
-            destination_of(shipped.name, out_dir, wheel)
         with stopwatch.timing("inspect"):
-            findings = _judge(shipped, inspect_wheel(shipped, scan).findings, options, log)
+            found = inspect_wheel(shipped, scan).findings
+            findings = judge(shipped.name, found, options.waivers, place.show)
         with stopwatch.timing("size"):
-            size = _check_size(shipped, options.size_limit, log)
+            _check_size(shipped, options.size_limit, log)
         digest = sha256(shipped)
         same_payload = all(name.partition("/")[0].endswith(".dist-info") for name in changed)
         trial = install_test.conclude(shipped, same_payload=same_payload)
-    findings += _judge(shipped, trial.findings, options, log)
-
-    with replacing(out_dir / shipped.name) as partial:
-        shutil.move(shipped, partial)
+    findings += judge(shipped.name, trial.findings, options.waivers, place.show)
     seconds = {**dict.fromkeys(STAGES, 0.0), **stopwatch.seconds, **trial.stopwatch.seconds}
-    return Verified(out_dir / shipped.name, size, digest, findings, seconds)
+    return Verified(wheel, shipped, digest, findings, seconds)
 
 
-def _judge(wheel: Path, found: list[Finding], options: VerifyOptions, log: Sink) -> list[Finding]:
-    findings = apply_waivers(found, options.waive)
-    log("".join(_lines(findings)).encode(errors="replace"))
-    if not (errors := errors_in(findings)):
-        return findings
-    firsts = {error.id: error for error in reversed(errors)}
-    causes = [f"  [{f.id}] {f.subject}: {f.reason}" for f in firsts.values()]
-    fixes = list(dict.fromkeys(finding.fix for finding in firsts.values()))
-    if waivable := [rule for rule in firsts if RULES[rule].waivable]:
-        fixes.append(f"To ship it anyway, add {' '.join(waivable)} to TFCI_WAIVE.")
-    raise InspectionError("\n".join([f"{wheel.name} fails inspection:", *causes]), " ".join(fixes))
-
-
-def _lines(findings: list[Finding]) -> Iterable[str]:
-    for rule, group in groupby(sorted(findings, key=lambda f: f.id), key=lambda f: f.id):
-        found = list(group)
-        for finding in found[:_LOGGED_PER_RULE]:
-            yield f"{finding.severity} [{rule}] {finding.subject}: {finding.reason}\n"
-        if len(found) > _LOGGED_PER_RULE:
-            yield f"{found[0].severity} [{rule}] and {len(found) - _LOGGED_PER_RULE} more\n"
-
-
-def _check_size(wheel: Path, limit: int | None, log: Sink) -> int:
+def _check_size(wheel: Path, limit: int | None, log: Sink) -> None:
     size = wheel.stat().st_size
     if limit is not None and size > limit:
         for name, packed in measure(wheel, limit, _LARGEST_FILES_LOGGED).files:
@@ -116,4 +113,3 @@ def _check_size(wheel: Path, limit: int | None, log: Sink) -> int:
         )
     headroom = "" if limit is None else f", {human(limit - size)} under its limit"
     log(f"{wheel.name} is {human(size)}{headroom}\n".encode(errors="replace"))
-    return size

@@ -6,7 +6,8 @@ import pytest
 
 from rig import elf
 from rig.wheels import damage, write_zip
-from tfci.clib.archive import RULES, check_archive, is_c_archive
+from tfci.clib.archive import check_archive, is_c_archive
+from tfci.clib.rules import RULES
 
 LINUX, MACOS, WINDOWS = f"linux-{elf.MACHINE}.tar.gz", "darwin-arm64.tar.gz", "windows-x86_64.zip"
 LIBRARY = elf.library("libx.so.2")

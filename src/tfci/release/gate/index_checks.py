@@ -13,9 +13,10 @@ from tfci.release.contents import Wheel
 from tfci.release.gate.survey import IndexSurvey
 from tfci.release.parallel import each
 from tfci.sizes import human
+from tfci.wheels.platforms import parse_platform
 
 _WINDOW = timedelta(days=14)
-_ACCEPTED_TAGS = ("manylinux", "musllinux", "macosx_", "win", "ios_", "android_", "pyemscripten_")
+_OTHER_SYSTEMS = ("ios_", "android_", "pyemscripten_")
 _ACCEPTED_PLAIN_TAGS = ("any", "linux_armv6l", "linux_armv7l")
 
 
@@ -30,7 +31,9 @@ def check_conflicts(survey: IndexSurvey, wheels: Sequence[Wheel]) -> Iterator[Fi
 def check_wheel(wheel: Wheel, file_limit: int | None) -> Iterator[Finding]:
     file, size = wheel.name.file, wheel.file.checksum.size
     for tag in sorted({tag.platform for tag in wheel.name.tags}):
-        if not (tag.startswith(_ACCEPTED_TAGS) or tag in _ACCEPTED_PLAIN_TAGS):
+        platform = parse_platform(tag)
+        is_portable = platform.family != "linux" if platform else tag.startswith(_OTHER_SYSTEMS)
+        if not (is_portable or tag in _ACCEPTED_PLAIN_TAGS):
             yield rules.INDEX_TAG.broken(file, f"PyPI refuses the tag {tag}")
     if wheel.name.version.local:
         yield rules.INDEX_VERSION.broken(file, f"+{wheel.name.version.local} is a local version")

@@ -10,7 +10,7 @@ from packaging.version import Version
 from tfci.config.matrix import Cell
 from tfci.config.settings import Settings
 from tfci.errors import TransferError
-from tfci.findings import Finding, Rule, waive
+from tfci.findings import Finding, Rule, Waiver
 from tfci.release import rules
 from tfci.release.bucket import copying
 from tfci.release.bucket.credentials import google_credentials, uses_emulator
@@ -32,7 +32,7 @@ class Policy:
     """What the release engineer has decided beyond the destinations."""
 
     declared: Sequence[Cell]
-    waived: Collection[str]
+    waivers: Collection[Waiver]
     overwrite: bool
     install_indexes: Sequence[str]
 
@@ -79,7 +79,6 @@ def review_release(settings: Settings, policy: Policy, workspace: Path, say: Say
             _check_bucket(review, storage, version, policy)
         _check_indexes(review, settings)
         _check_dependencies(review, storage, policy, say)
-    review.findings = waive(review.findings, policy.waived)
     return review
 
 

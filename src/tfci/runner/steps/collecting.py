@@ -102,7 +102,7 @@ def collect_archives(
 def retag(
     step: plan.Retag, build: Build | None, config: Config, recorder: Recorder, host: Host
 ) -> None:
-    from tfci.wheels.inspection import apply_waivers, inspect_wheel
+    from tfci.wheels.inspection import inspect_wheel
 
     with scratch(config.root) as folder:
         made = build.files(".whl") if build else sorted((step.folder or folder).glob("*.whl"))
@@ -113,9 +113,7 @@ def retag(
         output_folder.copy_out(build.machine if build else host, made[0], pure)
         wheels = [output_folder.retag(pure, tag, folder, host) for tag in dict.fromkeys(step.tags)]
         for wheel in wheels:
-            judge(
-                wheel, apply_waivers(inspect_wheel(wheel).findings, config.settings.waive), recorder
-            )
+            judge(wheel, inspect_wheel(wheel).findings, config, recorder)
         _clear_earlier_wheels(config, recorder)
         for wheel in wheels:
             recorder.add_output(Path(shutil.move(wheel, config.output_dir / wheel.name)))

@@ -1,20 +1,24 @@
 """The steps that judge a run's wheels and archives."""
 
+import shutil
 from collections import Counter
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tfci import findings as found
 from tfci import plan
 from tfci.config.load import Config
 from tfci.config.matrix import builds_for_gpu
-from tfci.errors import InspectionError, StepError, UsageError
-from tfci.findings import Finding, errors_in, waivable_ids, waive
+from tfci.errors import StepError, UsageError
+from tfci.findings import Finding, finding_lines
 from tfci.machine import Machine
 from tfci.runner.ledger import read_ledger
 from tfci.runner.output_folder import UNREPAIRED, set_aside
 from tfci.runner.recorder import Recorder
 from tfci.runner.state import scratch
+from tfci.waivers import read_waivers
 
 if TYPE_CHECKING:
     from tfci.wheels.options import VerifyOptions
@@ -35,7 +39,7 @@ def _options(config: Config) -> "VerifyOptions":
         import_code=settings.whl_import_test_code,
         numpy1=settings.whl_numpy_version == "1",
         gpu=builds_for_gpu(config),
-        waive=settings.waive,
+        waivers=read_waivers(setting=settings.waive),
     )
 
 
@@ -57,7 +61,8 @@ def verify_wheels(
     step: plan.Verify, machine: Machine, config: Config, recorder: Recorder
 ) -> dict[str, float]:
     """Return the seconds spent on each check."""
-    from tfci.wheels.verify import verify_wheel
+    from tfci.wheels.verify import Workplace
+    from tfci.wheels.verify import verify_wheels as verify
 
     record, output_dir, options = recorder.record, config.output_dir, _options(config)
     seconds: Counter[str] = Counter()
@@ -73,28 +78,33 @@ def verify_wheels(
             if wheel.parent == output_dir:
                 source = set_aside(wheel, output_dir / UNREPAIRED, ledger)
             with source as given:
-                verified = verify_wheel(given, output_dir, options, machine, folder, recorder.log)
+                place = Workplace(
+                    machine, folder, output_dir, recorder.log, partial(_show, recorder)
+                )
+                (verified,) = verify([given], options, place)
+                shipped = Path(shutil.move(verified.path, output_dir / verified.path.name))
         if role and given != wheel:
             recorder.own([given], role)
         recorder.drop_output(wheel)
-        recorder.add_output(verified.path, verified.sha256, options.size_limit)
+        recorder.add_output(shipped, verified.sha256, options.size_limit)
         record.unverified = [path for path in record.unverified if path != str(wheel)]
-        record.findings += verified.findings
         seconds.update(verified.seconds)
     return {name: round(total, 3) for name, total in seconds.items()}
 
 
-def judge(file: Path, findings: list[Finding], recorder: Recorder) -> None:
+def _show(recorder: Recorder, findings: list[Finding]) -> None:
     recorder.record.findings += findings
-    if errors := errors_in(findings):
-        ids = " ".join(sorted({finding.id for finding in errors}))
-        raise InspectionError(
-            f"{file.name} has faults: {ids}.", "Mend them, or accept one by its id in TFCI_WAIVE."
-        )
+    for line in finding_lines(findings):
+        recorder.run_log.say("".join(text for text, _ in line))
+
+
+def judge(file: Path, findings: list[Finding], config: Config, recorder: Recorder) -> None:
+    waivers = read_waivers(setting=config.settings.waive)
+    found.judge(file.name, findings, waivers, partial(_show, recorder))
 
 
 def check_archives(machine: Machine, config: Config, recorder: Recorder) -> None:
-    from tfci.clib.archive import RULES, check_archive, is_c_archive
+    from tfci.clib.archive import check_archive, is_c_archive
     from tfci.clib.smoke import applies_to, run_smoke_test
 
     archives = [path for path in recorder.output_paths() if is_c_archive(path.name)]
@@ -103,9 +113,8 @@ def check_archives(machine: Machine, config: Config, recorder: Recorder) -> None
             "The job made no archive named like libNAME-cpu-linux-x86_64.tar.gz.",
             "Check TFCI_LIB_SUFFIX, and that the archive reaches the output folder.",
         )
-    waived = set(config.settings.waive).intersection(waivable_ids(RULES))
     for archive in archives:
-        judge(archive, waive(check_archive(archive), waived), recorder)
+        judge(archive, check_archive(archive), config, recorder)
         if applies_to(archive):
             with scratch(config.root) as folder:
                 run_smoke_test(archive, machine, folder, recorder.log)

@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from dataclasses import replace
 from pathlib import Path
 
-from tfci.errors import InstallError
+from tfci.errors import ImportTestError
 from tfci.findings import Finding
 from tfci.wheels.install import tensorflow_check
 from tfci.wheels.install.failures import describe_exit, last_lines
@@ -79,7 +79,7 @@ class Trial:
         with self.stopwatch.timing("import"):
             finished = venv.run(argv, venv.folder)
         if finished.code:
-            raise InstallError(
+            raise ImportTestError(
                 f"The import test of {what} {describe_exit(finished.code)}:\n"
                 + last_lines(finished.output),
                 "Correct the wheel or its dependencies. TFCI_WHL_IMPORT_TEST_CODE sets the test.",

@@ -33,7 +33,7 @@ class Repaired:
 def repair_wheel(
     wheel: Path, out_dir: Path, auditwheel: Auditwheel, scratch: Path, log: Sink, *inputs: Path
 ) -> Repaired:
-    """The result never replaces `wheel`, or any of the run's other `inputs`."""
+    """The result never replaces `wheel`, or any of `inputs`: the run's other inputs and results."""
     try:
         with open_archive(wheel) as archive:
             return _Repair(archive, auditwheel, scratch, log).write_to(out_dir, wheel, *inputs)
@@ -41,12 +41,12 @@ def repair_wheel(
         raise RepairError(f"Cannot repair {wheel.name}. {fault.cause}", fault.fix) from None
 
 
-def destination_of(name: str, out_dir: Path, *inputs: Path) -> Path:
+def _destination_of(name: str, out_dir: Path, *inputs: Path) -> Path:
     destination = out_dir / name
     if destination.exists() and any(map(destination.samefile, inputs)):
         raise RepairError(
-            f"The repaired wheel would replace its input, {destination}.",
-            "Write to another folder, or move the input.",
+            f"The repaired wheel would replace an input or another result, {destination}.",
+            "Write to another folder, or repair these wheels one at a time.",
         )
     return destination
 
@@ -79,7 +79,7 @@ class _Repair:
         with thread_pool(1) as pool:
             loose = pool.submit(loose_members, archive, archive.files.values(), self._level)
             verdict, verdict_scan = self._settled_verdict()
-        destination = destination_of(verdict.name, out_dir, *inputs)
+        destination = _destination_of(verdict.name, out_dir, *inputs)
         with open_archive(verdict) as judged, replacing(destination) as partial:
             if f"{self._dist_info}/" not in (member.name for member in judged.directory.members):
                 # auditwheel did not repack it, as with --allow-pure-python-wheel.

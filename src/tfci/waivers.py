@@ -1,0 +1,35 @@
+"""Reading `--waive` and TFCI_WAIVE, against the rules of every check."""
+
+from collections.abc import Iterable
+
+from tfci.errors import SettingsError, TfciError, UsageError
+from tfci.findings import Waiver
+
+
+def read_waivers(options: Iterable[str] = (), setting: Iterable[str] = ()) -> tuple[Waiver, ...]:
+    """Parse each ID or ID:SUBJECT, and refuse one that could waive nothing."""
+    return (
+        *(_parse(word, "--waive", UsageError) for word in options),
+        *(_parse(word, "TFCI_WAIVE", SettingsError) for word in setting),
+    )
+
+
+def _parse(word: str, origin: str, failure: type[TfciError]) -> Waiver:
+    # Most runs waive nothing, and need not import these.
+    from difflib import get_close_matches
+
+    from tfci.clib.rules import RULES as ARCHIVE_RULES
+    from tfci.release.rules import RULES as GATE_RULES
+    from tfci.wheels.rules import RULES as WHEEL_RULES
+
+    rules = WHEEL_RULES | ARCHIVE_RULES | GATE_RULES
+    rule_id, colon, subject = word.partition(":")
+    if rule_id not in rules:
+        nearest = get_close_matches(rule_id, rules, 1)
+        fix = f"Did you mean {nearest[0]}?" if nearest else "Each finding shows its id in brackets."
+        raise failure(f"{origin} names {rule_id}, and no rule has that id.", fix)
+    if not rules[rule_id].waivable:
+        raise failure(f"{origin} names {rule_id}, which cannot be waived.", rules[rule_id].fix)
+    if colon and not subject:
+        raise failure(f"{origin} has {word}, with no subject.", "Write ID, or ID:SUBJECT.")
+    return Waiver(rule_id, subject or "*")
