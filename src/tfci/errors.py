@@ -14,6 +14,8 @@ class TfciError(Exception):
     exit_code: int
     blame: Blame = "code"
     """Only a failure of the code counts against a commit in a bisection."""
+    is_local = False
+    """This machine is at fault, so another commit would fail in the same way."""
     check: str = ""
     """The check of a file that this failure is the verdict of, if any."""
     file: "Path | None" = None
@@ -102,6 +104,7 @@ class FileError(TfciError):
     """A file could not be read or written, as on a full disk."""
 
     exit_code = 74
+    is_local = True
     blame = "infrastructure"
 
 

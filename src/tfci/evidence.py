@@ -39,6 +39,9 @@ class Evidence(BaseModel):
 
     def note(self, check: str, result: CheckResult) -> None:
         """Record a result. A check that failed stays so until it passes."""
-        earlier = self.checks.get(check)
-        if result in ("passed", "failed") or earlier not in ("failed", "unfinished"):
+        if result == "passed":
+            # Tests that pass with no filter include those that failed under one.
+            for narrower in [name for name in self.checks if name.startswith(f"{check} --test_")]:
+                del self.checks[narrower]
+        if result == "passed" or self.checks.get(check) != "failed":
             self.checks[check] = result

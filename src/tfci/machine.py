@@ -5,6 +5,7 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -12,11 +13,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
-from typing import Protocol
+from typing import Literal, Protocol
 
 from tfci.errors import Interrupted, MachineError, TimeLimitError
 from tfci.masking import MaskedStream
 
+System = Literal["linux", "macos", "windows"]
 Argv = Sequence[str | Path]
 Sink = Callable[[bytes], None]
 Changes = Mapping[str, str | None]
@@ -31,6 +33,11 @@ ESCALATION = ((signal.SIGINT, 3.0), (signal.SIGTERM, 1.5), (signal.SIGKILL, 1.0)
 
 _stop_reason: BaseException | None = None
 _cleaning_up = False
+
+
+def this_system() -> System:
+    others: dict[str, System] = {"darwin": "macos", "msys": "windows", "cygwin": "windows"}
+    return others.get(sys.platform, "linux")
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,34 @@ from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self, final
+
+from tfci.bazel.flags import CommandLine
+from tfci.masking import mask
+from tfci.wheels.options import VerifyOptions
 
 Where = Literal["host", "container"]
+
+
+class Phase(StrEnum):
+    """What a stage is for. Code decides by this, and never by a stage's name."""
+
+    CONTAINER = "container"
+    IMAGE = "image"
+    PREPARE = "prepare"
+    UPDATE = "update"
+    BUILD = "build"
+    VERIFY = "verify"
+    TEST = "test"
+    RUN = "run"
+    CHECK = "check"
+    SCRIPT = "script"
+    STAGE = "stage"
+
+    @property
+    def is_set_up(self) -> bool:
+        """Whether its effects end with the run, so that a resumed run must repeat it."""
+        return self in (Phase.CONTAINER, Phase.PREPARE, Phase.UPDATE)
 
 
 class Ref(StrEnum):
@@ -20,22 +45,38 @@ class Ref(StrEnum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Step:
+class BaseStep:
     kind: ClassVar[str]
     where: Where = "host"
+
+    @property
+    def phase(self) -> Phase | None:
+        """The phase that this step begins. With None, it joins the stage before it."""
+        return None
+
+    @property
+    def uploads(self) -> bool:
+        """Whether it writes to a bucket, an index or a registry."""
+        return False
+
+    @property
+    def is_independent_of_uploads(self) -> bool:
+        """Whether an upload that comes before it may wait until after it."""
+        return self.phase == Phase.VERIFY
 
     def describe(self) -> str:
         raise NotImplementedError
 
     def as_json(self) -> dict[str, Any]:
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
         given = {name: value for name, value in values.items() if value}
         return {"kind": self.kind, "summary": self.describe(), **given}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command(Step):
-    kind = "command"
+class Program(BaseStep):
+    """What the steps that run a command line share."""
+
     argv: tuple[str, ...]
     cwd: Path | None = None
     """None is the checkout's root."""
@@ -43,85 +84,126 @@ class Command(Step):
     globs: tuple[int, ...] = ()
     """The positions in `argv` to expand when it runs."""
     may_fail: bool = False
+
+    @classmethod
+    def like(cls, other: "Program", **changes: Any) -> Self:
+        """Make this kind of step from another's command line."""
+        return cls(**{f.name: getattr(other, f.name) for f in fields(Program)} | changes)
+
+    @property
+    def shown_argv(self) -> tuple[str, ...]:
+        return (self.argv[0], *map(mask, self.argv[1:]))
+
+    def describe(self) -> str:
+        quoted = (w if i in self.globs else shlex.quote(w) for i, w in enumerate(self.shown_argv))
+        return " ".join(quoted) + (" || true" if self.may_fail else "")
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"argv": self.shown_argv}
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Command(Program):
+    kind = "command"
     edits_sources: bool = False
     """What it does to the checkout's files is undone when the job ends."""
 
-    def describe(self) -> str:
-        quoted = (w if i in self.globs else shlex.quote(w) for i, w in enumerate(self.argv))
-        return " ".join(quoted) + (" || true" if self.may_fail else "")
 
-
+@final
 @dataclass(frozen=True, kw_only=True)
-class Bazel(Command):
+class Bazel(Program):
     kind = "bazel"
 
     @property
-    def verb_index(self) -> int:
-        """Start-up options come before the verb, and a few take a second word."""
-        takes_word = ("--bazelrc", "--output_base", "--output_user_root", "--host_jvm_args")
-        pairs = enumerate(zip(self.argv, self.argv[1:], strict=False), start=1)
-        verbs = (i for i, (last, word) in pairs if word[:1] != "-" and last not in takes_word)
-        return next(verbs, 0)
+    def command(self) -> CommandLine:
+        return CommandLine.parse(self.argv)
 
     @property
-    def verb(self) -> str:
-        return self.argv[self.verb_index]
+    def phase(self) -> Phase | None:
+        return Phase.TEST if self.command.tests else _PHASE_OF_VERB.get(self.command.verb)
 
     @property
-    def builds(self) -> bool:
-        """Only these commands take build flags, and write events."""
-        return self.verb in ("build", "test", "run", "coverage")
+    def is_independent_of_uploads(self) -> bool:
+        return self.phase != Phase.RUN
 
     @property
-    def flags_end(self) -> int:
-        return self.argv.index("--") if "--" in self.argv else len(self.argv)
+    def shown_argv(self) -> tuple[str, ...]:
+        facts, masked = (self.command.verb, *self.command.targets), super().shown_argv
+        return tuple(w if w in facts else shown for w, shown in zip(self.argv, masked, strict=True))
 
-    def with_flag(self, flag: str) -> "Bazel":
-        """Add a flag where it overrides all the others."""
-        return replace(
-            self, argv=(*self.argv[: self.flags_end], flag, *self.argv[self.flags_end :])
-        )
+    def with_flags(self, *flags: str) -> "Bazel":
+        end = len(self.argv) - len(self.command.rest)
+        globs = tuple(index + len(flags) * (index >= end) for index in self.globs)
+        return replace(self, argv=self.command.with_flags(*flags).argv, globs=globs)
 
 
+_PHASE_OF_VERB = {"build": Phase.BUILD, "run": Phase.RUN}
+
+
+@final
 @dataclass(frozen=True, kw_only=True)
-class UpdateLock(Bazel):
-    """Runs the requirements updater, keeping its edits only if the whole job passes."""
+class UpdateLock(Program):
+    """Runs Bazel's requirements updater, whose edits stay only if the whole job passes."""
 
     kind = "update-lock"
+    phase = Phase.UPDATE
+    python: str
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Script(Command):
+class Script(Program):
     """A user's own script, whose exit code becomes tfci's."""
 
     kind = "script"
+    phase = Phase.SCRIPT
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Bats(Command):
+class Bats(Program):
     kind = "bats"
+    phase = Phase.CHECK
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Docker(Command):
+class Docker(Program):
     """Pulls, builds or pushes the image."""
 
     kind = "docker"
 
+    @property
+    def uploads(self) -> bool:
+        return self.argv[1] == "push"
 
+
+@final
 @dataclass(frozen=True, kw_only=True)
-class StartContainer(Step):
+class Upload(Program):
+    """A script's own command that may upload, and that tfci's staging cannot stand in for."""
+
+    kind = "upload"
+    phase = Phase.STAGE
+    uploads = True
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class StartContainer(BaseStep):
     kind = "start-container"
     image: str
     arguments: tuple[str, ...]
 
     def describe(self) -> str:
-        extra = f" with {shlex.join(self.arguments)}" if self.arguments else ""
+        extra = f" with {shlex.join(map(mask, self.arguments))}" if self.arguments else ""
         return f"start or reuse this checkout's container of {self.image}{extra}"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class CollectWheels(Step):
+class CollectWheels(BaseStep):
     kind = "collect-wheels"
     folder: str = "bazel-bin"
     """Where to look for new files if Bazel's events name none."""
@@ -130,8 +212,9 @@ class CollectWheels(Step):
         return "copy the wheels that this build made to the output folder"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class CollectArchives(Step):
+class CollectArchives(BaseStep):
     kind = "collect-archives"
     suffix: str
 
@@ -139,18 +222,24 @@ class CollectArchives(Step):
         return f"copy the archives that this build made to the output folder as NAME{self.suffix}"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Verify(Step):
+class Verify(BaseStep):
     kind = "verify"
+    phase = Phase.VERIFY
     wheels: Ref | tuple[Path, ...]
-    checks: tuple[str, ...]
+    options: VerifyOptions = field(repr=False)
 
     def describe(self) -> str:
-        return f"verify {_named(self.wheels)}: {', '.join(self.checks)}"
+        return f"verify {_named(self.wheels)}: {', '.join(self.options.checks().values())}"
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"checks": list(self.options.checks().values())}
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Retag(Step):
+class Retag(BaseStep):
     kind = "retag"
     tags: tuple[str, ...]
     folder: Path | None = None
@@ -160,38 +249,48 @@ class Retag(Step):
         return f"make and inspect one wheel for each of {', '.join(self.tags)}"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class CheckArchives(Step):
+class CheckArchives(BaseStep):
     kind = "check-archives"
+    phase = Phase.VERIFY
 
     def describe(self) -> str:
         return "check each archive's binaries and headers, and run a C program against it"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class StageFiles(Step):
+class StageFiles(BaseStep):
     kind = "stage"
+    phase = Phase.STAGE
+    uploads = True
     files: Ref | tuple[Path, ...]
     uri: str
     patterns: tuple[str, ...] = ("*",)
     replace: bool = False
+    allow_failed: bool = False
 
     def describe(self) -> str:
         which = f"{' '.join(self.patterns)} among " if self.patterns != ("*",) else ""
         return f"stage {which}{_named(self.files)} in {self.uri}"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class CheckCase(Step):
+class CheckCase(BaseStep):
     kind = "check-case"
+    phase = Phase.CHECK
 
     def describe(self) -> str:
         return "find names that differ only in case"
 
 
+@final
 @dataclass(frozen=True, kw_only=True)
-class Lint(Step):
+class Lint(BaseStep):
     kind = "lint"
+    phase = Phase.CHECK
     argv: tuple[str, ...]
     patterns: tuple[str, ...]
     base: str
@@ -201,18 +300,22 @@ class Lint(Step):
         return f"{shlex.join(self.argv)} on the changed {', '.join(self.patterns)} files"
 
 
+Step = (
+    Command | Bazel | UpdateLock | Script | Bats | Docker | Upload | StartContainer | CollectWheels
+    | CollectArchives | Verify | Retag | CheckArchives | StageFiles | CheckCase | Lint
+)  # fmt: skip
+"""Every kind of step that a plan may hold. mypy insists that the runner handles each."""
+
+
 @dataclass(frozen=True)
 class Stage:
     name: str
+    phase: Phase
     steps: tuple[Step, ...]
 
-    @property
-    def is_set_up(self) -> bool:
-        """Its effects do not outlast a failed run, so a resumed run repeats it."""
-        return self.name.startswith(("container", "prepare", "update"))
-
     def as_json(self) -> dict[str, Any]:
-        return {"name": self.name, "steps": [step.as_json() for step in self.steps]}
+        steps = [step.as_json() for step in self.steps]
+        return {"name": self.name, "phase": self.phase, "steps": steps}
 
 
 @dataclass(frozen=True)
@@ -220,15 +323,32 @@ class Plan:
     job: str
     stages: tuple[Stage, ...]
     recipe: str = "built-in"
-    """The script that was traced, if any."""
+    """The checkout's script that the steps come from, if any."""
+    read_only: bool = False
+    """No step may upload, and Bazel may not write to a remote cache."""
+    use_real_result: bool = False
+    """Where Bazel fails only to upload its results, go by the result in its events."""
 
     def steps(self) -> Iterator[Step]:
         return (step for stage in self.stages for step in stage.steps)
 
+    def has(self, kind: type[BaseStep], where: Where | None = None) -> bool:
+        return any(isinstance(step, kind) and where in (None, step.where) for step in self.steps())
+
     def with_steps(self, change: Callable[[Step], Iterable[Step]]) -> "Plan":
         """Replace each step by what `change` yields for it, and drop stages left empty."""
-        stages = (Stage(s.name, tuple(chain(*map(change, s.steps)))) for s in self.stages)
+        stages = (replace(s, steps=tuple(chain(*map(change, s.steps)))) for s in self.stages)
         return replace(self, stages=tuple(stage for stage in stages if stage.steps))
+
+    def with_bazel_flags(self, *flags: str) -> "Plan":
+        """Add flags to each command that builds or tests."""
+
+        def add(step: Step) -> list[Step]:
+            if isinstance(step, Bazel) and step.phase in (Phase.BUILD, Phase.TEST):
+                return [step.with_flags(*flags)]
+            return [step]
+
+        return self.with_steps(add)
 
 
 def _named(files: Ref | tuple[Path, ...]) -> str:

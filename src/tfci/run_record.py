@@ -7,6 +7,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from tfci.errors import Blame, UsageError
+from tfci.evidence import Evidence
 from tfci.findings import Finding
 
 FORMAT = 1
@@ -22,6 +23,8 @@ class Setting(BaseModel):
 
 class StageResult(BaseModel):
     name: str
+    phase: str | None = None
+    """None in a command that runs no plan of its own, such as `upload` or `matrix`."""
     status: Literal[Status, "not run"] = "not run"
     start: float = 0
     """Seconds after the run's start."""
@@ -38,6 +41,7 @@ class Output(BaseModel):
     sha256: str
     limit: int | None = None
     staged_at: str | None = None
+    evidence: Evidence | None = None
 
 
 class TestResult(BaseModel):
@@ -45,6 +49,8 @@ class TestResult(BaseModel):
     status: Literal["passed", "failed", "flaky", "skipped"]
     seconds: float = 0
     log: str = ""
+    is_check: bool = False
+    """It is a code check, and not one of Bazel's tests."""
 
 
 class BrokenTarget(BaseModel):
@@ -67,6 +73,8 @@ class Failure(BaseModel):
     cause: str
     fix: str
     blame: Blame
+    is_local: bool = False
+    """This machine is at fault, so another commit would fail in the same way."""
     targets: list[BrokenTarget] = []
     rerun: str = ""
 
@@ -103,6 +111,10 @@ class Record(BaseModel):
     @property
     def title(self) -> str:
         return f"tfci {self.job}" + (f" -e {','.join(self.envs)}" if self.envs else "")
+
+    @property
+    def ran_a_plan(self) -> bool:
+        return any(stage.phase for stage in self.stages)
 
     def tests_that(self, status: str) -> list[TestResult]:
         return [test for test in self.tests if test.status == status]

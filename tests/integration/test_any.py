@@ -53,14 +53,7 @@ def test_no_order_of_envs_uploads(checkout, envs):
     assert {"public_cache", "disk_cache"} < set(plan["envs"])
 
 
-def test_pushes_hidden_in_a_bazelrc_a_target_list_or_a_script_are_stopped(checkout):
-    checkout.write(
-        ".bazelrc", "build:cpu --config=shared\nbuild:shared --remote_cache='http://c'  # writes\n"
-    )
-    (command,) = bazel_commands(
-        checkout.plan("any", env={"TF_ANY_TARGETS": "--config=cache_push //a"})
-    )
-    assert command.endswith("--remote_upload_local_results=false --config=cache //a")
+def test_a_scripts_own_uploads_are_dropped(checkout):
     checkout.script(
         "pycpp.sh",
         "tfrun bazel test //a\ngsutil cp log.txt gs://b/\ngsutil cp $TFCI_OUTPUT_DIR/* gs://b/\n",
@@ -122,11 +115,17 @@ def test_tensorflows_installer_and_updater_commands(checkout):
     ]
 
 
-@pytest.mark.parametrize(("file", "line"), [("ci.rc", "build"), (".bazelrc", "build:linux")])
-def test_a_cache_in_any_rc_file_becomes_read_only(checkout, file, line):
-    checkout.write(file, f"{line} --remote_cache=http://c\n")
-    plan = checkout.plan("any", "//a", env={"TFCI_BAZEL_BAZELRC_ARGS": "--bazelrc=ci.rc"})
-    assert "--remote_upload_local_results=false" in bazel_commands(plan)[0]
+def test_every_build_is_kept_from_the_cache_as_it_runs_and_the_plan_is_the_scripts(checkout):
+    arguments = ["any", "--", "--remote_upload_local_results", "//a", "-//a:slow"]
+    assert (
+        "=false"
+        not in bazel_commands(checkout.tfci("any", "--dry-run", "--json", *arguments[1:]).json)[0]
+    )
+    checkout.tfci(*arguments)
+    checkout.tfci("any", "--script", "wheel")
+    flag = "--remote_upload_local_results=false"
+    first, *others = checkout.bazel_calls()
+    assert (first[-3:], [call[-1] for call in others]) == ([flag, "--", "-//a:slow"], [flag, flag])
 
 
 def test_secrets_in_arguments_and_in_a_scripts_own_log_are_masked(checkout):

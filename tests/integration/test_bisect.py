@@ -1,8 +1,13 @@
 import signal
 from pathlib import Path
 
+import pytest
+
 from rig.bazel import commit, edit, git, write
 from rig.command import free_port, start_tfci, wait_until
+
+REPORT_SUCCESS = """for word; do [[ $word != --build_event_json_file=* ]] ||
+  echo '{"id":{"buildFinished":{}},"finished":{"exitCode":{}}}' >"${word#*=}"; done"""
 
 
 def state_of(root):
@@ -79,15 +84,37 @@ def test_both_ends_are_confirmed_first(checkout):
 
 def test_a_flaky_test_is_repeated_without_the_cache(checkout, tmp_path):
     every_other = f"[[ -e {tmp_path}/odd ]] && rm {tmp_path}/odd && exit 3; touch {tmp_path}/odd"
-    commits = history(checkout, "exit 0", "exit 38", every_other, every_other + " ")
+    commits = history(
+        checkout, "exit 0", f"{REPORT_SUCCESS}; exit 38", every_other, every_other + " "
+    )
     assert (
         f"The first bad commit is {commits[2]}" in bisect(checkout, commits, "--repeat", "2").stdout
     )
     assert all("--nocache_test_results" in call for call in checkout.bazel_calls())
 
 
-def test_this_machines_trouble_ends_the_search(checkout):
-    commits = history(checkout, "exit 0", "exit 33", "exit 3")
+@pytest.mark.parametrize("ending", ["exit 38", "echo 'could not download Bazel: timeout'; exit 1"])
+def test_a_commit_whose_tests_never_ran_gets_no_verdict(checkout, ending):
+    commits = history(checkout, "exit 0", ending, "exit 3")
+    assert (
+        bisect(checkout, commits, "--json", code=78).json["details"]["steps"][2]["verdict"]
+        == "skip"
+    )
+
+
+def test_a_build_that_exits_38_goes_on_to_its_tests(checkout):
+    commits = history(checkout, "exit 0", "exit 3")
+    options = ["--good", commits[0], "--bad", "HEAD", "--script", "wheel", "--json"]
+    env = {"ON_BUILD": f"{REPORT_SUCCESS}; exit 38"}
+    assert checkout.tfci("bisect", *options, env=env).json["details"]["first_bad"] == commits[1]
+
+
+@pytest.mark.parametrize(
+    "ending",
+    ["exit 33", "echo 'gcc: fatal error: Killed signal terminated program cc1plus'; exit 1"],
+)
+def test_this_machines_trouble_ends_the_search(checkout, ending):
+    commits = history(checkout, "exit 0", ending, "exit 3")
     assert "No commit is to blame" in bisect(checkout, commits, code=67).stderr
 
 

@@ -39,6 +39,14 @@ def step(checkout, command, code=0, options=(), **env):
     return checkout.tfci("pycpp", *options, env={"TFCI_STEP": command, **env}, code=code).output
 
 
+def test_an_engine_named_in_an_env_file_serves_the_whole_run_and_clean(contained, engine):
+    contained.write("ci/official/envs/engine", f"DOCKER_HOST={engine.variables['DOCKER_HOST']}")
+    contained.variables["DOCKER_HOST"] = f"unix://{contained.root}/no-engine.sock"
+    assert "inside" in step(contained, "echo inside", TFCI="py311,linux_x86,engine")
+    contained.tfci("clean")
+    assert container_name(contained.root) not in engine.containers()
+
+
 def start_step(checkout, command):
     variables = {**checkout.variables, "TFCI_STEP": f"touch started; {command}"}
     run = start_tfci("pycpp", cwd=checkout.root, env=variables)

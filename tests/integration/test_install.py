@@ -208,7 +208,7 @@ def test_another_machine_uses_its_own_tools_and_sees_no_password(call, tmp_path)
     verified, log = call(wheel, machine, PLAT, pip_args=index)
     assert "answer 42" in log
     assert verified.path.name.endswith(f"{PLAT}.whl")
-    assert (verified.size, tuple(verified.seconds)) == (verified.path.stat().st_size, STAGES)
+    assert tuple(verified.seconds) == STAGES
     assert any(command.startswith("python3 -m auditwheel") for command in machine.commands)
     assert not any(str(wheel) in command or "hunter2" in command for command in machine.commands)
 

@@ -25,7 +25,7 @@ def test_a_remote_build_gives_the_same_wheel(demo, tmp_path):
     demo.bazel("clean")
     with executor(tmp_path / "executor") as url:
         remote = {"TFCI": f"{ENVS},rbe", "TFCI_REMOTE_EXECUTOR_URL": url}
-        assert "answers gRPC" in demo.tfci("doctor", env=remote).stdout
+        assert "accepts connections" in demo.tfci("doctor", env=remote).stdout
         record = demo.tfci("wheel", "--json", env=remote | MINIMAL).json
     assert actions(record) == {"remote": 3}
     assert contents(demo) == local
@@ -43,6 +43,16 @@ def test_a_second_checkout_builds_from_the_cache(demo, bazel, tmp_path):
         demo.tfci("build", "-e", f"{ENVS},public_cache", env=settings)
         demo.bazel("clean")
         demo.tfci("any", "--script", "build", "-e", f"{ENVS},public_cache_push", env=settings)
+        # A `build` line beats a later `common` line, which no reading of the settings shows.
+        rc = f"build --remote_cache={cache.url} --remote_upload_local_results\ncommon --noremote_upload_local_results\n"
+        (demo.root / "ci.rc").write_text(rc)
+        demo.bazel("clean")
+        demo.tfci(
+            "any",
+            "--script",
+            "build",
+            env={**settings, "TFCI_BAZEL_BAZELRC_ARGS": "--bazelrc=ci.rc"},
+        )
         assert cache.entries() == []
         demo.bazel("clean")
         demo.reset()
@@ -51,7 +61,7 @@ def test_a_second_checkout_builds_from_the_cache(demo, bazel, tmp_path):
         second = Demo(tmp_path / "second", bazel)
         result = second.tfci("build", "-e", f"{ENVS},public_cache", env=settings)
         assert (
-            "answers HTTP"
+            "accepts HTTP"
             in second.tfci("doctor", "-e", f"{ENVS},public_cache", env=settings).stdout
         )
         second.bazel("shutdown")

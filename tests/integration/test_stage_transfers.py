@@ -8,6 +8,7 @@ import requests
 
 from rig.gcs import gcs_server
 from tfci.errors import SettingsError, TransferError, UsageError
+from tfci.evidence import Evidence
 from tfci.release.bucket.staging import stage_files
 
 URI = "gs://staging/run/"
@@ -33,7 +34,7 @@ def write(tmp_path):
 
 
 def stage(files, uri=URI, **options):
-    return stage_files(files, uri, lambda line: None, **options)
+    return stage_files(dict.fromkeys(files, Evidence()), uri, lambda line: None, **options)
 
 
 def test_the_emulator_enforces_preconditions_and_pages(gcs):
@@ -50,7 +51,7 @@ def test_files_are_created_once(gcs, write):
     files = [write("a.whl"), write("é b.tar.gz", b"archive"), write("empty", b"")]
     lines = []
 
-    staged = stage_files(files, URI.rstrip("/"), lines.append)
+    staged = stage_files(dict.fromkeys(files, Evidence()), URI.rstrip("/"), lines.append)
 
     assert gcs.files(URI) == {path.name: path.read_bytes() for path in files}
     assert [file.sha256 for file in staged] == [
@@ -58,7 +59,7 @@ def test_files_are_created_once(gcs, write):
     ]
     assert f"staged {URI}a.whl (7 B)\n".encode() in lines
     assert {call.query["ifGenerationMatch"] for call in gcs.writes} == {"0"}
-    assert [file.created for file in stage([*files, files[0]])] == [False] * 4
+    assert [file.created for file in stage([*files, files[0]])] == [False] * 3
     assert len(gcs.writes) == 3
 
 

@@ -176,6 +176,9 @@ def test_a_time_out_stops_a_step_that_ignores_signals(checkout):
         ("exit 1", 1, 1, "code"),
         ("exit 2", 2, 1, "setup"),
         ("exit 36", 36, 1, "infrastructure"),
+        ("echo 'clang: error: unable to execute command: Killed'; exit 1", 1, 1, "infrastructure"),
+        ("echo 'cannot write a.o: No space left on device'; exit 1", 1, 1, "infrastructure"),
+        ("echo '  7 | fail(\"No space left on device\")'; exit 1", 1, 1, "code"),
         ("exit 37", 37, 2, "infrastructure"),
         ("exit 34", 34, 3, "infrastructure"),
         (
@@ -248,11 +251,11 @@ def test_clean_removes_only_what_tfci_left(checkout):
     assert checkout.tfci("clean", "--caches").stdout == f"Removed {checkout.output / 'cache'}\n"
 
 
-def test_clean_in_a_copy_leaves_the_original_and_survives_a_damaged_ledger(checkout, tmp_path):
+def test_clean_in_a_copy_leaves_the_original_and_survives_a_damaged_list(checkout, tmp_path):
     checkout.tfci("build")
     subprocess.run(["cp", "-a", checkout.root, tmp_path / "copy"], check=True)
     checkout.tfci("clean", cwd=tmp_path / "copy")
-    checkout.write(".tfci/ledger.json", "")
+    checkout.write(".tfci/outputs.json", "")
     assert checkout.tfci("clean").stdout == "Nothing to remove.\n"
     assert top_wheels(checkout) == [WHEEL]
 

@@ -99,3 +99,4 @@ class Demo:
         git(self.root, "checkout", "-qfB", "main", self.first_commit)
         git(self.root, "clean", "-qfdx", "-e", "bazel-*", "-e", ".tfci")
         shutil.rmtree(self.output, ignore_errors=True)
+        (self.root / ".tfci/outputs.json").unlink(missing_ok=True)

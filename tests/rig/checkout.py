@@ -126,7 +126,7 @@ BAZEL = """
     verb = next((word for word in arguments if word[0] != "-"), "version")
     code = subprocess.run(["bash", "-c", os.environ.get(f"ON_{{verb.upper()}}", ":"), "-", *arguments]).returncode
     names = [word.rpartition("=")[2] for word in arguments if "WHEEL_NAME=" in word]
-    if verb == "build" and names and not code and "NO_WHEEL" not in os.environ:
+    if verb == "build" and names and code in (0, 38) and "NO_WHEEL" not in os.environ:
         time.sleep(0.02)
         write_pure_wheel(Path("bazel-bin/pip"), names[-1], os.environ.get("WHEEL_VERSION", "1.0"))
     sys.exit(code)

@@ -7,7 +7,7 @@ from tfci import masking
 
 @pytest.fixture(autouse=True)
 def nothing_learnt(monkeypatch):
-    monkeypatch.setattr(masking, "_secrets", [])
+    monkeypatch.setattr(masking, "_secrets", masking._Secrets())
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -43,8 +43,8 @@ def test_secret_names(name, secret):
 
 
 def test_a_common_word_as_password_leaves_tfcis_own_words():
-    masking.learn({"TWINE_PASSWORD": "asse"})
-    assert masking.mask_data({"status": "passed", "log": ["asse"]}) == {
-        "status": "passed",
+    masking.learn({"TWINE_PASSWORD": "running"})
+    assert masking.mask_data({"status": "running", "log": ["running"]}) == {
+        "status": "running",
         "log": ["***"],
     }

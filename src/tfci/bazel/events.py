@@ -1,5 +1,6 @@
 """Reading Bazel's event file a line at a time, keeping only what a run reports."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -7,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
-
-from pydantic_core import from_json
 
 from tfci.run_record import TestResult
 
@@ -79,7 +78,7 @@ def read_events(path: Path, *, with_artifacts: bool) -> Events:
 
 
 def _interesting(path: Path, with_artifacts: bool) -> Iterator[tuple[str, Any, Any]]:
-    """Most of the file is progress and passing tests, which is cheaper to skip than to parse."""
+    """Parse only the events that matter. Most of the file is progress and passing tests."""
     if not path.exists():
         return
     read = _ALWAYS_READ | ({b"namedSet", b"targetCompleted"} if with_artifacts else set())
@@ -88,7 +87,7 @@ def _interesting(path: Path, with_artifacts: bool) -> Iterator[tuple[str, Any, A
             match = _KIND.match(line)
             if match and (match[1] in read or b'"aborted"' in line or b'"failureDetail"' in line):
                 try:
-                    event = from_json(line)
+                    event = json.loads(line)
                 except ValueError:
                     continue  # A killed Bazel leaves half a line.
                 kind = match[1].decode()

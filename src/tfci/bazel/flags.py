@@ -1,90 +1,130 @@
-"""What Bazel's flags come to once the checkout's `--config` names are expanded.
-
-Bazel could say so itself, but only after starting a server, which a plan must not do.
-"""
+"""The one parser of Bazel's command line."""
 
 import re
-import shlex
-from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from tfci.config.bash import this_system
+NO_CACHE_WRITES = "--remote_upload_local_results=false"
 
-LOCAL_RC_FILES = (".tf_configure.bazelrc", ".bazelrc.user")
-"""Imported by TensorFlow's .bazelrc, and ignored by git."""
-_BUILD_COMMANDS = ("always", "common", "build", "test", "run")
-_TAKES_NEXT_WORD = re.compile(
-    r"--(bazelrc|config|profile|\w+_(cache|executor|backend|header|env|file))"
+# Only Bazel has the table of which flags take a value. Other flags are judged by the next word.
+_TAKES_VALUE = re.compile(
+    r"-c|--(?!incompatible|no)(bazelrc|config|profile|define|output_base|output_user_root|\w*opt"
+    r"|\w+_(cache|executor|backend|header|env|file|args?|filters?))"
+)
+_LOOKS_LIKE_TARGET = re.compile(r"-?(//|@|:|[\w./+-]*(:|\.\.\.$))")
+_VERBS = re.compile(
+    r"build|test|run|coverage|[ac]?query|fetch|info|clean|shutdown|version|sync|mod|vendor|dump"
+    r"|help|analyze-profile|mobile-install|canonicalize-flags|print_action|config|license"
 )
 
 
-def joined(arguments: Iterable[str]) -> Iterator[str]:
-    """Rewrite `--flag value` as `--flag=value`, for the flags that tfci reads."""
-    remaining = iter(arguments)
-    for word in remaining:
-        takes_value = _TAKES_NEXT_WORD.fullmatch(word) and not word.startswith("--incompatible")
-        yield f"{word}={next(remaining, '')}" if takes_value else word
+class Argument(NamedTuple):
+    """A flag with its value, or a target."""
+
+    words: tuple[str, ...]
+
+    @property
+    def is_flag(self) -> bool:
+        return self.words[0].startswith("-") and not _is_excluded_target(self.words[0])
+
+    @property
+    def text(self) -> str:
+        """The argument as one word: `--flag value` becomes `--flag=value`."""
+        return "=".join(self.words).replace("-c=", "--compilation_mode=", self.words[0] == "-c")
+
+    @property
+    def name(self) -> str:
+        return self.text.partition("=")[0].lstrip("-") if self.is_flag else ""
+
+    @property
+    def value(self) -> str:
+        return self.text.partition("=")[2]
 
 
-def value_of(flag: str, arguments: Iterable[str]) -> str | None:
-    """The last value given to `--flag`, with its bare and `--no` forms read as true and false."""
-    value = None
-    for word in joined(arguments):
-        if word.startswith(f"--{flag}="):
-            value = word.partition("=")[2]
-        elif word in (f"--{flag}", f"--no{flag}"):
-            value = "true" if word == f"--{flag}" else "false"
-    return value
+def _is_excluded_target(word: str) -> bool:
+    return word[:2] in ("-/", "-@", "-:")
 
 
-def _configs(root: Path, arguments: Sequence[str], about: str) -> dict[str, list[str]]:
-    named = (
-        root / word.partition("=")[2] for word in joined(arguments) if word.startswith("--bazelrc=")
+def split_arguments(words: Iterable[str]) -> list[Argument]:
+    """Pair each flag that is written `--flag value` with its value."""
+    arguments: list[Argument] = []
+    for word in words:
+        if arguments and _is_value_of(arguments[-1], word):
+            arguments[-1] = Argument((*arguments[-1].words, word))
+        else:
+            arguments.append(Argument((word,)))
+    return arguments
+
+
+def _is_value_of(last: Argument, word: str) -> bool:
+    if not last.is_flag or "=" in last.text or last.text == "--":
+        return False
+    could_be_value = last.text.startswith("--") and not last.text.startswith("--no")
+    return bool(_TAKES_VALUE.fullmatch(last.text)) or (
+        could_be_value and not word.startswith("-") and not _LOOKS_LIKE_TARGET.match(word)
     )
-    configs: dict[str, list[str]] = {}
-    for file in (Path("/etc/bazel.bazelrc"), root / ".bazelrc", Path.home() / ".bazelrc", *named):
-        for config, flags in _lines(file, root, about, ()):
-            configs.setdefault(config, []).extend(flags)
-    return configs
 
 
-def flags_of_config(root: Path, name: str) -> list[str]:
-    """What one config stands for, less the targets that it selects."""
-    words = _configs(root, (), f":{re.escape(name)} ").get(name, [])
-    return [word for word in joined(words) if word.startswith("--") and word != "--"]
+def value_of(name: str, arguments: Iterable[Argument]) -> str | None:
+    """Return the last value given to the flag `name`."""
+    return next((a.value for a in reversed(list(arguments)) if a.name == name), None)
 
 
-def remote_flags(root: Path, arguments: Sequence[str]) -> list[str]:
-    """Expand as far as needed to learn which remote services a command uses."""
-    configs = _configs(root, arguments, "--config|remote_")
-
-    def expand(flags: Iterable[str], inside: tuple[str, ...]) -> Iterator[str]:
-        for flag in joined(flags):
-            name = flag.removeprefix("--config=")
-            if name == flag:
-                yield flag
-            elif name and name not in inside:
-                yield from expand(configs.get(name, ()), (*inside, name))
-
-    return list(expand([*configs.get("", ()), f"--config={this_system()}", *arguments], ()))
+def with_separator(words: Sequence[str]) -> tuple[str, ...]:
+    """Put `--` before the first excluded target, which Bazel would take for a flag."""
+    first = next((i for i, word in enumerate(words) if _is_excluded_target(word)), None)
+    if first is None or "--" in words[:first]:
+        return tuple(words)
+    return (*words[:first], "--", *words[first:])
 
 
-def _lines(
-    file: Path, root: Path, about: str, inside: tuple[Path, ...]
-) -> Iterator[tuple[str, list[str]]]:
-    """Yield the lines that hold the pattern `about`. Splitting the others would be slow."""
-    if file in inside or not file.is_file():
-        return
-    for line in file.read_text("utf-8-sig", "replace").replace("\\\n", " ").splitlines():
-        if line.lstrip().startswith("#") or not re.search(f"import |{about}", line):
-            continue
-        try:
-            head, *rest = shlex.split(line, comments=True)
-        except ValueError:
-            continue  # Bazel reports the open quote itself.
-        command, _, config = head.partition(":")
-        if command in ("import", "try-import") and rest:
-            imported = root / rest[0].replace("%workspace%", str(root))
-            yield from _lines(imported, root, about, (*inside, file))
-        elif command in _BUILD_COMMANDS:
-            yield config, rest
+@dataclass(frozen=True)
+class CommandLine:
+    """`PROGRAM STARTUP... VERB ARGUMENTS... -- REST...`"""
+
+    program: str
+    startup: tuple[str, ...]
+    verb: str
+    """Empty for a command such as `bazel --version`."""
+    words: tuple[str, ...]
+    rest: tuple[str, ...]
+    """`--` and what follows it."""
+
+    @classmethod
+    def parse(cls, argv: Sequence[str]) -> "CommandLine":
+        end = argv.index("--") if "--" in argv else len(argv)
+        verbs = (i for i in range(1, end) if _VERBS.fullmatch(argv[i]))
+        verb = next((i for i in verbs if not _TAKES_VALUE.fullmatch(argv[i - 1])), None)
+        if verb is None:
+            return cls(argv[0], tuple(argv[1:]), "", (), ())
+        startup, words, rest = argv[1:verb], argv[verb + 1 : end], argv[end:]
+        return cls(argv[0], tuple(startup), argv[verb], tuple(words), tuple(rest))
+
+    @property
+    def argv(self) -> tuple[str, ...]:
+        return (self.program, *self.startup, *filter(None, [self.verb]), *self.words, *self.rest)
+
+    @property
+    def arguments(self) -> list[Argument]:
+        return split_arguments(self.words)
+
+    @property
+    def targets(self) -> list[str]:
+        return [*(a.text for a in self.arguments if not a.is_flag), *self.rest[1:]]
+
+    @property
+    def builds(self) -> bool:
+        """Whether the command runs actions, and so takes build flags and writes events."""
+        return self.verb in ("build", "test", "run", "coverage")
+
+    @property
+    def tests(self) -> bool:
+        return self.verb in ("test", "coverage")
+
+    def value_of(self, name: str) -> str | None:
+        return value_of(name, self.arguments)
+
+    def with_flags(self, *flags: str) -> "CommandLine":
+        """Add flags where they override all the others, and every rc file."""
+        return replace(self, words=(*self.words, *flags))

@@ -1,25 +1,35 @@
-"""Running one Bazel step: observed, retried when the infrastructure fails, and explained."""
+"""Running one Bazel command: observed, retried when the infrastructure fails, and explained."""
 
 import re
 import shlex
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tenacity import RetryCallState, Retrying, wait_exponential
 
 from tfci.bazel.events import Events, local_path, read_events
 from tfci.bazel.exit_codes import Meaning, meaning_of
-from tfci.bazel.flags import joined, value_of
-from tfci.config.checkout import STATE
-from tfci.machine import Machine
+from tfci.bazel.flags import CommandLine
+from tfci.machine import Changes, Machine, Sink
 from tfci.masking import mask
-from tfci.plan import Bazel
 from tfci.run_record import BrokenTarget
-from tfci.runner.log import RunLog
 
 _LOGS_KEPT = 25
 _LOG_LINES = 40
 _COMPILER_ERROR = re.compile(r"\b(error|Error)\b[:\[]|undefined reference")
+
+
+@dataclass(frozen=True)
+class Place:
+    runner: Machine
+    """Runs Bazel itself."""
+    machine: Machine
+    """Reads the files that Bazel leaves."""
+    cwd: Path
+    env: Changes
+    scratch: Path
+    """A private folder: the event file holds the whole environment."""
 
 
 @dataclass
@@ -27,26 +37,44 @@ class Outcome:
     code: int
     output: str
     events: Events
+    broken_targets: list[BrokenTarget]
     meaning: Meaning
     attempts: int = 1
 
 
-def run_bazel(
-    step: Bazel, machine: Machine, root: Path, scratch: Path, log: RunLog, retries: int
+def invoke(
+    command: CommandLine,
+    place: Place,
+    sink: Sink,
+    say: Callable[[str], None],
+    *,
+    retries: int,
+    colour: bool,
 ) -> Outcome:
-    argv, events_file = _observed(step, root, scratch, colour=log.colour)
-
-    env = {**step.env, **_locale_for(root, machine)}
+    events_file = place.cwd / (
+        command.value_of("build_event_json_file") or place.scratch / "events"
+    )
+    if command.builds:
+        command = _observed(command, events_file, colour=colour)
+    argv = _without_secrets(command, place.scratch / "secrets.bazelrc").argv
 
     def attempt() -> Outcome:
         events_file.unlink(missing_ok=True)
-        done = machine.run(argv, cwd=step.cwd or root, env=env, sink=log.write)
-        output = done.plain_output
-        events = read_events(events_file, with_artifacts=step.verb == "build")
-        # A test's own output could look like a failed download.
-        evidence = "" if events.failed_actions or events.test_logs else output
-        meaning = meaning_of(done.code, events.exit_code, step.verb, evidence)
-        return Outcome(done.code, output, events, meaning)
+        done = place.runner.run(argv, cwd=place.cwd, env=place.env, sink=sink)
+        events = read_events(events_file, with_artifacts=command.verb == "build")
+        _attach_test_logs(events, place.machine)
+        broken = _broken_targets(events, done.plain_output, place.machine) if done.code else []
+        logs = [target.log for target in broken] + [
+            t.log for t in events.tests if t.status == "failed"
+        ]
+        meaning = meaning_of(
+            done.code,
+            events.exit_code,
+            command.verb,
+            "\n".join([done.plain_output, *logs]) if done.code else "",
+            actions_failed=bool(events.failed_actions or events.test_logs),
+        )
+        return Outcome(done.code, done.plain_output, events, broken, meaning)
 
     def last(state: RetryCallState) -> Outcome:
         assert state.outcome
@@ -54,63 +82,54 @@ def run_bazel(
         outcome.attempts = state.attempt_number
         return outcome
 
-    def worth_another(state: RetryCallState) -> bool:
+    def should_retry(state: RetryCallState) -> bool:
         outcome = last(state)
         return outcome.code != 0 and outcome.attempts <= min(retries, outcome.meaning.retries)
 
     def announce(state: RetryCallState) -> None:
-        outcome = last(state)
-        log.say(f"Bazel exited {outcome.code}: {outcome.meaning.what}. Retrying.", bold=True)
+        say(f"Bazel exited {last(state).code}: {last(state).meaning.what}. Retrying.")
 
-    return Retrying(retry=worth_another, wait=wait_exponential(max=30), before_sleep=announce)(
+    return Retrying(retry=should_retry, wait=wait_exponential(max=30), before_sleep=announce)(
         attempt
     )
 
 
-def _locale_for(root: Path, machine: Machine) -> dict[str, str]:
-    """Under a path with accents Bazel 7 needs a Latin-1 locale, which few systems have."""
+def locale_for(root: Path, folder: Path, machine: Machine) -> dict[str, str]:
+    """Make, in `folder`, the Latin-1 locale that Bazel 7 needs under a path with accents."""
     if str(root).isascii():
         return {}
-    folder = root / STATE / "locale"
     make = '[[ -d $1/$2 ]] || { mkdir -p "$1" && localedef -i en_US -f ISO-8859-1 "$1/$2"; }'
     made = machine.run(["bash", "-c", make, "tfci", folder, "en_US.ISO-8859-1"])
     return {} if made.code else {"LOCPATH": str(folder)}
 
 
-def _observed(step: Bazel, root: Path, scratch: Path, *, colour: bool) -> tuple[list[str], Path]:
-    """Add the flags that only watch. Events hold the whole environment, so they stay private."""
-    events_file = scratch / "events.json"
-    if not step.builds:
-        return list(step.argv), events_file
-    start, rest = list(step.argv[: step.verb_index]), step.argv[step.flags_end :]
-    flags = list(step.argv[step.verb_index + 1 : step.flags_end])
-    watching = ["--nobuild_event_json_file_path_conversion", *(["--color=yes"] if colour else [])]
-    if theirs := value_of("build_event_json_file", flags):
-        events_file = (step.cwd or root) / theirs
-    else:
-        watching.append(f"--build_event_json_file={events_file}")
-    if any(mask(flag) != flag for flag in flags):
-        flags = _hide_secrets(flags, scratch / "secrets.bazelrc")
-        start.append(f"--bazelrc={scratch / 'secrets.bazelrc'}")
-    return [*start, step.verb, *watching, *flags, *rest], events_file
+def _observed(command: CommandLine, events_file: Path, *, colour: bool) -> CommandLine:
+    """Add the flags that only observe, first, so that the command's own flags override them."""
+    flags = ["--nobuild_event_json_file_path_conversion", *["--color=yes"] * colour]
+    if not command.value_of("build_event_json_file"):
+        flags.append(f"--build_event_json_file={events_file}")
+    return replace(command, words=(*flags, *command.words))
 
 
-def _hide_secrets(flags: list[str], rc_file: Path) -> list[str]:
-    """Keep secrets out of the process list. A config in each flag's place keeps the precedence."""
-    shown = []
+def _without_secrets(command: CommandLine, rc_file: Path) -> CommandLine:
+    """Move secret flags to an rc file. A config in each one's place keeps the precedence."""
+    words: list[str] = []
     lines: list[str] = []
-    for flag in joined(flags):
-        if flag.startswith("--") and "=" in flag and mask(flag) != flag:
+    for argument in command.arguments:
+        if argument.is_flag and mask(argument.text) != argument.text:
             config = f"tfci_private_{len(lines)}"
-            lines.append(f"build:{config} {shlex.quote(flag)}\n")
-            flag = f"--config={config}"
-        shown.append(flag)
-    rc_file.write_text("".join(lines), "utf-8")
-    return shown
+            lines.append(f"{command.verb}:{config} {shlex.quote(argument.text)}\n")
+            words.append(f"--config={config}")
+        else:
+            words += argument.words
+    if not lines:
+        return command
+    rc_file.write_text("".join(lines), "utf-8", "surrogateescape")
+    return replace(command, startup=(*command.startup, f"--bazelrc={rc_file}"), words=tuple(words))
 
 
-def attach_test_logs(events: Events, machine: Machine) -> None:
-    """Read them now, before the next command replaces them, and where the container has them."""
+def _attach_test_logs(events: Events, machine: Machine) -> None:
+    """Read the logs of failed tests, before the next command replaces them."""
     failed_first = sorted(events.tests, key=lambda test: test.status != "failed")
     for test in [test for test in failed_first if test.name in events.test_logs][:_LOGS_KEPT]:
         lines = _read(machine, "tail", events.test_logs[test.name])
@@ -119,9 +138,8 @@ def attach_test_logs(events: Events, machine: Machine) -> None:
         test.log = "\n".join(lines[-_LOG_LINES:])
 
 
-def broken_targets(outcome: Outcome, machine: Machine) -> list[BrokenTarget]:
-    """The targets at fault, causes before the targets that only depend on them."""
-    events = outcome.events
+def _broken_targets(events: Events, output: str, machine: Machine) -> list[BrokenTarget]:
+    """List the targets at fault, causes before the targets that only depend on them."""
     broken: dict[str, str] = {}
     for label, uri in events.failed_actions.items():
         lines = _read(machine, "head", uri) if len(broken) < _LOGS_KEPT else []
@@ -131,7 +149,7 @@ def broken_targets(outcome: Outcome, machine: Machine) -> list[BrokenTarget]:
         broken = dict(events.broken_targets)
     if not events.test_logs and not any(events.failed_actions.values()):
         # Only the console has the file and line of a load error, or a remote's complaint.
-        broken[next(iter(broken), "")] = _first_error(outcome.output)
+        broken[next(iter(broken), "")] = _first_error(output)
     return [BrokenTarget(label=label, log=log) for label, log in broken.items() if label or log]
 
 
@@ -143,14 +161,14 @@ def _read(machine: Machine, end: str, uri: str) -> list[str]:
 
 
 def _first_error(output: str) -> str:
-    """The first error with the lines that continue it, or else the end of the output."""
+    """Return the first error with the lines that continue it, or else the end of the output."""
     error = re.search(r"(?ms)^(?:ERROR|FATAL).*?(?=^(?:[A-Z]{4,}|Loading|Analyzing):|\Z)", output)
     lines = error[0].splitlines()[:_LOG_LINES] if error else output.splitlines()[-10:]
     return "\n".join(mask(line)[:500] for line in lines)
 
 
 def cache_trouble(output: str) -> str | None:
-    """Bazel only warns when an HTTP cache is away, and then builds everything itself."""
+    """Word Bazel's warning that a cache failed, after which it builds everything itself."""
     match = re.search(
         r"WARNING: (?:Remote Cache|Reading from Remote Cache|Writing to Remote Cache):\s*(.*)",
         output,

@@ -5,28 +5,34 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfci.bazel.flags import flags_of_config, joined
-from tfci.plan import Bazel
+from tfci.bazel.flags import Argument, CommandLine, split_arguments
+from tfci.bazel.rc_files import flags_of_config
 
-_SELECTS_TARGETS = re.compile(r"--config=(.*_(?:test|build))")
-_IS_TARGET = re.compile(r"-?(//|@|:|[\w./+-]*(:|\.\.\.$))")
+_TEST_FILTERS = re.compile(r"test_(\w+_)?filters?")
 
 
-def own_flags(step: Bazel, common: Sequence[str], root: Path) -> list[str]:
-    """What a job's command adds to the common flags, less what chooses its targets."""
-    words = list(step.argv[step.verb_index + 1 : step.flags_end])
-    if words[: len(common)] == list(common):
-        del words[: len(common)]
-    flags: list[str] = []
-    last = ""
-    for word in joined(words):
-        is_value = last.startswith("-") and "=" not in last and not _IS_TARGET.match(word)
-        if config := _SELECTS_TARGETS.fullmatch(word):
-            flags += flags_of_config(root, config[1])
-        elif (word.startswith("-") or is_value) and not word.startswith("--profile="):
-            flags.append(word)
-        last = word
-    return flags
+def _selects_targets(flag: Argument) -> bool:
+    """Recognise TensorFlow's configs that hold target lists, such as `linux_cpu_wheel_test`."""
+    return flag.name == "config" and flag.value.endswith(("_test", "_build"))
+
+
+def own_flags(command: CommandLine, common: Sequence[str], root: Path) -> list[str]:
+    """Return what a job's command adds to the common flags, less what chooses its targets."""
+    words = command.words
+    flags: list[Argument] = []
+    for flag in split_arguments(words[len(common) :] if words[: len(common)] == common else words):
+        if _selects_targets(flag):
+            flags += flags_of_config(root, flag.value)
+        elif flag.name not in ("", "profile"):
+            flags.append(flag)
+    return [flag.text for flag in flags]
+
+
+def selection_of(command: CommandLine) -> str:
+    """Describe which tests a command runs, so that two runs of the same tests can be matched."""
+    configs = [flag.text for flag in command.arguments if _selects_targets(flag)]
+    filters = [flag.text for flag in command.arguments if _TEST_FILTERS.fullmatch(flag.name)]
+    return " ".join([*command.targets, *configs, *filters])
 
 
 def any_command(envs: Sequence[str], mode: str, targets: Sequence[str], script: str = "") -> str:

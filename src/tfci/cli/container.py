@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from tfci.cli import options
-from tfci.cli.job_options import Job, job_options
+from tfci.cli.job_options import JobOptions, job_options
 from tfci.cli.options import example
 
 
@@ -66,14 +66,15 @@ def image() -> None:
 
 @image.command(epilog=example("tfci image build -e py312,linux_x86"))
 @job_options
-def build(job: Job) -> None:
+def build(job: JobOptions) -> None:
     """Build TFCI_DOCKER_IMAGE, and push it if TFCI_DOCKER_REBUILD_UPLOAD_ENABLE is on."""
-    from tfci.jobs.steps import image_build
-    from tfci.plan import Plan, Stage
+    from tfci.common_steps import image_build
+    from tfci.plan import Phase, Plan, Stage
 
     config = job.config()
     job.carry_out(
-        Plan("image build", (Stage("image", tuple(image_build(config.settings))),)), config
+        Plan("image build", (Stage("image", Phase.IMAGE, tuple(image_build(config.settings))),)),
+        config,
     )
 
 
@@ -83,10 +84,9 @@ def build(job: Job) -> None:
 def digest(reference: str, as_json: bool) -> None:
     """Print the digest that the registry has for a tag."""
     from tfci.docker.image import resolve_digest
-    from tfci.machine import Host
     from tfci.report import terminal
 
-    found = resolve_digest(reference, Host(), _to_stderr)
+    found = resolve_digest(reference, _to_stderr)
     terminal.print_json({"image": reference, "digest": found}) if as_json else terminal.say(found)
 
 
@@ -101,11 +101,10 @@ def digest(reference: str, as_json: bool) -> None:
 def pin(file: Path, reference: str, name: str | None, dry_run: bool, as_json: bool) -> None:
     """Rewrite the digest pinned in FILE. A failed look-up leaves the file as it was."""
     from tfci.docker.image import find_pins, resolve_digest, write_pins
-    from tfci.machine import Host
     from tfci.report import terminal
 
     old = find_pins(file, reference, name)
-    new = resolve_digest(reference, Host(), _to_stderr)
+    new = resolve_digest(reference, _to_stderr)
     if not dry_run:
         write_pins(file, old, new)
     if as_json:

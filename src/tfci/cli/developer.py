@@ -10,7 +10,7 @@ from tfci.cli import options
 from tfci.cli.options import example
 
 if TYPE_CHECKING:
-    from tfci.config.bash import System
+    from tfci.machine import System
 
 
 @click.command(epilog=example("tfci demo /tmp/demo"))

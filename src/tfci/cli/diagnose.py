@@ -39,13 +39,12 @@ def repro(
     from tfci.commands.ci_log import read_failed_run
     from tfci.commands.repro import at_commit_of, reproduce
     from tfci.config.checkout import find_root
-    from tfci.jobs.catalog import job_named, planner
+    from tfci.jobs.table import require_job
     from tfci.report import plans, terminal
 
     failed = read_failed_run(file, file.name)
     if job:
-        planner(job)  # Refuses a name that is no job.
-        failed.job = job_named(job)
+        failed.job = require_job(job)
     root = find_root(checkout)
     with at_commit_of(failed, root) if pinned and not dry_run else nullcontext(root) as tree:
         found = reproduce(failed, tree, extra_env, whole_job=whole_job, pinned=pinned)
@@ -101,12 +100,12 @@ def bisect(
     from tfci.commands.bisect import Bisection, bisect, commits_between
     from tfci.commands.worktree import require_commit
     from tfci.jobs.any import any_job, request_for
-    from tfci.jobs.catalog import job_named
     from tfci.jobs.read_only import load_read_only
+    from tfci.jobs.table import ANY, job_named
     from tfci.report import plans, terminal
 
     config = load_read_only(envs, checkout, extra=extra_env)
-    if not script or job_named(script) == "any":
+    if not script or job_named(script) == ANY:
         script = os.environ.get("TF_ANY_SCRIPT", "")
     request = request_for(targets, mode, "" if targets else script)
     search = Bisection(

@@ -1,4 +1,4 @@
-"""The options that every job takes, and what they make of its plan."""
+"""The options that every job takes, and the command of a job that takes no others."""
 
 import functools
 from collections.abc import Callable
@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfci.cli import options
+from tfci.jobs.table import Job
 
 if TYPE_CHECKING:
-    from tfci.config.bash import System
     from tfci.config.load import Config
+    from tfci.machine import System
     from tfci.plan import Plan
 
 
 @dataclass(frozen=True)
-class Job:
+class JobOptions:
     envs: str | None
     checkout: str | None
     dry_run: bool
@@ -43,12 +44,6 @@ class Job:
         else:
             plans.show_plan(plan, config)
 
-    def named(self, name: str, config: "Config | None" = None) -> None:
-        from tfci.jobs.catalog import JOBS
-
-        config = config or self.config()
-        self.carry_out(JOBS[name](config), config)
-
 
 def job_options(command: Callable[..., None]) -> Callable[..., None]:
     @options.envs
@@ -59,11 +54,34 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--resume", is_flag=True, help="Continue the last run from its failed stage.")
     @options.timeout
     @functools.wraps(command)
-    def with_job(**values: Any) -> None:
-        job = Job(**{name: values.pop(name) for name in Job.__annotations__})
-        if job.host and not job.dry_run:
+    def with_options(**values: Any) -> None:
+        given = JobOptions(**{name: values.pop(name) for name in JobOptions.__annotations__})
+        if given.host and not given.dry_run:
             raise click.UsageError("--host only answers for another system. Add --dry-run.")
-        options.limit_time(job.timeout)
-        command(job, **values)
+        options.limit_time(given.timeout)
+        command(given, **values)
 
-    return with_job
+    return with_options
+
+
+def plain_command(job: Job) -> click.Command:
+    @click.command(
+        job.name,
+        help=f"{job.summary}\n\nBazel flags after -- are added to the job's builds and tests.",
+        epilog=options.example(f"tfci {job.name} {job.example}"),
+    )
+    @click.argument("flags", metavar="[-- FLAG...]", nargs=-1)
+    @job_options
+    def command(given: JobOptions, flags: tuple[str, ...]) -> None:
+        from tfci.bazel.flags import split_arguments
+
+        for argument in split_arguments(flags):
+            if not argument.name:
+                raise click.UsageError(
+                    f"{argument.text} is not a Bazel flag. Name envs with -e, and run other "
+                    "targets with `tfci any`."
+                )
+        config = given.config()
+        given.carry_out(job.plan(config).with_bazel_flags(*flags), config)
+
+    return command

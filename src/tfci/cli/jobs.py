@@ -1,34 +1,21 @@
-"""The commands that plan a job, and then show it or run it."""
+"""The commands of the jobs that take arguments of their own."""
 
 from pathlib import Path
 
 import click
 
 from tfci.cli import options
-from tfci.cli.job_options import Job, job_options
+from tfci.cli.job_options import JobOptions, job_options
 from tfci.cli.options import example
+from tfci.jobs.table import JOBS
 
 FILES = click.Path(exists=True, dir_okay=False, path_type=Path)
-
-
-@click.command(epilog=example("tfci wheel -e py312,linux_x86,public_cache,disk_cache"))
-@job_options
-def wheel(job: Job) -> None:
-    """Build the wheel, then repair, inspect, install, test and stage it."""
-    job.named("wheel")
-
-
-@click.command(epilog=example("tfci build -e py312,linux_x86 && tfci verify -e py312,linux_x86"))
-@job_options
-def build(job: Job) -> None:
-    """Build the wheel into the output folder, and stop there."""
-    job.named("build")
 
 
 @click.command(epilog=example("tfci verify -e py312,linux_x86,no_docker dist/*.whl"))
 @click.argument("wheels", nargs=-1, type=FILES)
 @job_options
-def verify(job: Job, wheels: tuple[Path, ...]) -> None:
+def verify(job: JobOptions, wheels: tuple[Path, ...]) -> None:
     """Repair, inspect, measure, install and import wheels.
 
     With no WHEELS, takes those in the output folder and keeps them in its unrepaired/.
@@ -42,49 +29,31 @@ def verify(job: Job, wheels: tuple[Path, ...]) -> None:
 @click.command(epilog=example("tfci stage -e py312,linux_x86,versions_upload"))
 @click.argument("files", nargs=-1, type=FILES)
 @click.option("--replace", is_flag=True, help="Overwrite other bytes under the same name.")
+@click.option(
+    "--allow-failed", is_flag=True, help="Stage files that failed a check, and record that."
+)
 @job_options
-def stage(job: Job, files: tuple[Path, ...], replace: bool) -> None:
+def stage(job: JobOptions, files: tuple[Path, ...], replace: bool, allow_failed: bool) -> None:
     """Copy files to the staging bucket, where `tfci upload` finds them.
 
-    With no FILES, takes the wheels and archives in the output folder.
+    With no FILES, takes the wheels and archives in the output folder, which must come from this
+    commit and have passed their checks.
     """
     from tfci.jobs import wheel
 
     config = job.config()
-    job.carry_out(wheel.stage(config, files, replace=replace), config)
-
-
-@click.command(epilog=example("tfci pycpp -e py312,linux_x86,public_cache"))
-@job_options
-def pycpp(job: Job) -> None:
-    """Run the Python and C++ tests, with a profile."""
-    job.named("pycpp")
-
-
-@click.command(epilog=example("tfci libtensorflow -e py312,linux_x86"))
-@job_options
-def libtensorflow(job: Job) -> None:
-    """Build the C library's archives, run a C program against them, and stage them."""
-    job.named("libtensorflow")
-
-
-@click.command(
-    "installer-wheel", epilog=example("tfci installer-wheel -e installer_wheel_tensorflow")
-)
-@job_options
-def installer_wheel(job: Job) -> None:
-    """Make one installer wheel for each tag, inspect them, and stage them."""
-    job.named("installer-wheel")
+    job.carry_out(wheel.stage(config, files, replace=replace, allow_failed=allow_failed), config)
 
 
 @click.command(epilog=example("tfci check changed -e py312,linux_x86"))
 @click.argument("scope", type=click.Choice(["changed", "full"]))
 @click.option("--base", metavar="BRANCH", help="What the native checks compare with.")
 @job_options
-def check(job: Job, scope: str, base: str | None) -> None:
+def check(job: JobOptions, scope: str, base: str | None) -> None:
     """Run the checkout's bats suites, or native checks where it has none."""
     config = job.config()
-    job.named(f"check {scope}", config.changed({"TFCI_CHECK_BASE": base}) if base else config)
+    config = config.changed({"TFCI_CHECK_BASE": base}) if base else config
+    job.carry_out(JOBS[f"check {scope}"].plan(config), config)
 
 
 @click.command(epilog=example("tfci requirements --all --upgrade"))
@@ -93,7 +62,9 @@ def check(job: Job, scope: str, base: str | None) -> None:
 @click.option("--upgrade", is_flag=True, help="Move every pin to the newest release.")
 @click.option("--pre", is_flag=True, help="Allow pre-releases.")
 @job_options
-def requirements(job: Job, pythons: tuple[str, ...], every: bool, upgrade: bool, pre: bool) -> None:
+def requirements(
+    job: JobOptions, pythons: tuple[str, ...], every: bool, upgrade: bool, pre: bool
+) -> None:
     """Update lock files and show which pins changed. A failure leaves the old files."""
     from tfci.jobs.requirements import requirements
 
@@ -114,7 +85,7 @@ def requirements(job: Job, pythons: tuple[str, ...], every: bool, upgrade: bool,
     "--script", envvar="TF_ANY_SCRIPT", show_envvar=True, default="", help="A job or script."
 )
 @job_options
-def any_(job: Job, targets: tuple[str, ...], mode: str, extra_env: str, script: str) -> None:
+def any_(job: JobOptions, targets: tuple[str, ...], mode: str, extra_env: str, script: str) -> None:
     """Run Bazel on TARGETS (default $TF_ANY_TARGETS), or run a script. Never uploads.
 
     Put -- before Bazel's own flags.

@@ -5,40 +5,31 @@ import gc
 import importlib
 import os
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 import click
 
 from tfci import __version__
 from tfci.errors import Interrupted, TfciError, UsageError, from_os_error
+from tfci.jobs.table import DEVELOPERS, JOBS, RELEASERS, RUNNERS
 
 # Each command's module in this package, and its line in the help. Keeping the lines here lets
-# `tfci --help` and completion answer without importing any command.
-SECTIONS = {
-    "For developers": {
+# `tfci --help` and completion answer without importing any command. Jobs come from their table.
+_OTHER_COMMANDS = {
+    DEVELOPERS: {
         "demo": ("developer", "Build a small example workspace, end to end."),
         "env": ("developer", "Show each setting and the file that set it."),
         "doctor": ("developer", "Check that this machine can run a job."),
         "repro": ("diagnose", "Run a failed CI job here, from its log."),
         "bisect": ("diagnose", "Find the commit that broke a job."),
-        "any": ("jobs", "Run any targets or script, with no uploads."),
         "shell": ("container", "Open a shell in the job's environment."),
         "clean": ("container", "Remove this checkout's container and outputs."),
     },
-    "For CI runners": {
-        "wheel": ("jobs", "Build, verify, test and stage the wheel."),
-        "build": ("jobs", "Build the wheel and stop."),
-        "verify": ("jobs", "Repair, inspect, measure, install and import wheels."),
-        "pycpp": ("jobs", "Run the Python and C++ tests."),
-        "libtensorflow": ("jobs", "Build, test and stage the C library."),
-        "installer-wheel": ("jobs", "Build and stage the installer wheels."),
-        "check": ("jobs", "Run the code checks."),
+    RUNNERS: {
         "matrix": ("matrix", "Run a job for a table of Pythons and platforms."),
     },
-    "For release engineers": {
-        "stage": ("jobs", "Copy files to the staging bucket."),
-        "upload": ("upload", "Check the staged release, then publish it."),
-        "requirements": ("jobs", "Update the Python lock files."),
+    RELEASERS: {
         "image": ("container", "Build the CI image, or pin its digest."),
     },
     "For any wheel": {
@@ -46,6 +37,11 @@ SECTIONS = {
         "inspect": ("wheels", "Find faults in wheels."),
         "size": ("wheels", "Check wheels against size limits."),
     },
+}
+SECTIONS = {
+    title: {j.name.split()[0]: (j.command, j.summary) for j in JOBS.values() if j.section == title}
+    | others
+    for title, others in _OTHER_COMMANDS.items()
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
 
@@ -64,6 +60,10 @@ class _LazyGroup(click.Group):
                 f" Did you mean '{name}'?" for name in get_close_matches(cmd_name, COMMANDS, 1)
             ]
             ctx.fail(f"No such command '{cmd_name}'.{''.join(hints)}")
+        if not COMMANDS[cmd_name][0]:
+            from tfci.cli.job_options import plain_command
+
+            return plain_command(JOBS[cmd_name])
         module = importlib.import_module(f"tfci.cli.{COMMANDS[cmd_name][0]}")
         commands = (value for value in vars(module).values() if isinstance(value, click.Command))
         return next(command for command in commands if command.name == cmd_name)
@@ -104,13 +104,25 @@ def _exit_with(error: TfciError) -> NoReturn:
 
     if "--json" in sys.argv and not terminal.printed_json:
         failure = {"cause": error.cause, "fix": error.fix}
-        terminal.print_json({"error": failure, "exit_code": error.exit_code})
+        with suppress(OSError):  # Standard output may be what failed.
+            terminal.print_json({"error": failure, "exit_code": error.exit_code})
     sys.exit(error.exit_code)
+
+
+def _replace_closed_streams() -> None:
+    """Refuse a closed standard output, and put /dev/null in place of the other two streams."""
+    sys.stdin = sys.stdin or open(os.devnull)  # noqa: PTH123, SIM115
+    if not sys.stdout:
+        message = "error: Standard output is closed.\nfix: Redirect it to /dev/null instead."
+        print(message, file=sys.stderr)
+        sys.exit(UsageError.exit_code)
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: PTH123, SIM115
 
 
 def main() -> NoReturn:
     if os.name == "nt":
         sys.exit("error: tfci does not run on Windows.\nfix: Plan in WSL, with --host windows.")
+    _replace_closed_streams()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Imports make many objects and little garbage. Searching them for it slows every command.

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -11,8 +11,8 @@ from tfci.commands.worktree import envs_for_copy, worktree
 from tfci.config.load import Config
 from tfci.errors import CheckError, MachineError, SettingsError, TraceError, UsageError
 from tfci.jobs.any import Request, any_job, script_words
-from tfci.jobs.catalog import job_named
 from tfci.jobs.read_only import load_read_only
+from tfci.jobs.table import job_named
 from tfci.run_record import Record
 from tfci.runner.run import run_inside
 from tfci.runner.session import Session, session
@@ -43,8 +43,6 @@ def verdict_of(record: Record) -> tuple[Verdict, str]:
     """Only a failure of the code counts against a commit."""
     if not record.failure:
         return "good", "passed"
-    if record.exit_code in (38, 45) and record.failure.blame != "code":
-        return "good", "passed, though its results were not uploaded"
     asked_to_skip = record.exit_code == _SKIP_CODE
     return (
         "bad" if record.failure.blame == "code" and not asked_to_skip else "skip",
@@ -99,14 +97,13 @@ class _Judge:
                 {"TFCI_OUTPUT_DIR": str(output)}
             )
             plan = any_job(config, self._search.request, fresh_tests=self._search.repeat > 1)
-            record = run_inside(plan, config, False, "nothing")
+            record = run_inside(replace(plan, use_real_result=True), config, False, "nothing")
         except (SettingsError, TraceError, UsageError, MachineError) as error:
             return "skip", f"it cannot run: {error.cause}"
         logs.mkdir(parents=True, exist_ok=True)
         reports = (output / name for name in ("script.log", "run.json", "index.html"))
-        self._run.own([Path(shutil.copy(r, logs)) for r in reports if r.exists()], "output")
-        if record.exit_code in (8, 9, 33, 36) and record.invocations:
-            assert record.failure
+        self._run.outputs.register(*(Path(shutil.copy(r, logs)) for r in reports if r.exists()))
+        if record.failure and record.failure.is_local:
             raise MachineError(f"{record.failure.cause} No commit is to blame.", record.failure.fix)
         return verdict_of(record)
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
+from tfci.bazel.flags import CommandLine
 from tfci.errors import UsageError
-from tfci.jobs.catalog import JOB_OF_SCRIPT, job_named
+from tfci.jobs.table import ANY, JOBS, Job, job_named
 from tfci.machine import COLOUR_CODE
 
 LARGEST_LOG = 4 * 2**30
@@ -32,7 +33,7 @@ _CLUES = (
     "TFCI", "TF_ANY", "==tfci==", "ci/official/", "FAILED", "TIMEOUT", "failed", "sha256:",
     "COMMIT", "GITHUB_SHA", "HEAD is now at", "git log -1", "tfci ",
 )  # fmt: skip
-_SCRIPTS = "|".join(map(re.escape, JOB_OF_SCRIPT))
+_SCRIPTS = "|".join(re.escape(job.script) for job in JOBS.values() if job.script)
 # From the surest sign of the job to the weakest, which is any mention of its script.
 _JOB = (
     re.compile(r"^==tfci== job: ([\w -]+)"),
@@ -65,7 +66,7 @@ _FAILED_BUILD = re.compile(
 
 @dataclass
 class FailedRun:
-    job: str | None = None
+    job: Job | None = None
     commit: str | None = None
     image_digest: str | None = None
     failed_tests: dict[str, None] = field(default_factory=dict)
@@ -145,9 +146,9 @@ def _read_line(run: FailedRun, line: str) -> None:
         name = "TFCI" if match[1] == "envs" else match[1]
         run.variables[name] = match[2].strip().strip("'\"")
     for doubt, pattern in enumerate(_JOB):
-        job = (match := pattern.search(line)) and job_named(match[1])
+        job = _ci_job(match[1]) if (match := pattern.search(line)) else None
         # any.sh may go on to run another job's script.
-        if job and (doubt < run.job_doubt or (doubt == run.job_doubt and run.job == "any")):
+        if job and (doubt < run.job_doubt or (doubt == run.job_doubt and run.job == ANY)):
             run.job, run.job_doubt = job, doubt
     if (match := _COMMIT.search(line)) and len(match[1]) >= len(run.commit or ""):
         run.commit = match[1]
@@ -158,6 +159,11 @@ def _read_line(run: FailedRun, line: str) -> None:
             run.failed_tests[match[1]] = None
         elif match := _FAILED_BUILD.match(line):
             run.broken_targets["".join(match.groups(""))] = None
+
+
+def _ci_job(name: str) -> Job | None:
+    job = job_named(name)
+    return job if job and (job.script or job.is_self_contained) else None
 
 
 def _from_record(text: bytes, origin: str) -> FailedRun:
@@ -177,13 +183,12 @@ def _from_record(text: bytes, origin: str) -> FailedRun:
         return text if re.fullmatch(pattern, text or "") else None
 
     variables = {name: setting.value for name, setting in record.settings.items()}
-    if record.job == "any" and record.invocations:
-        variables["TF_ANY_TARGETS"] = re.sub(
-            r"^.*? (test|build|run) ", "", record.invocations[-1].command
-        )
-        variables["TF_ANY_MODE"] = "test" if " test " in record.invocations[-1].command else "build"
+    if job_named(record.job) == ANY and record.invocations:
+        command = CommandLine.parse(record.invocations[-1].command.split())
+        variables["TF_ANY_TARGETS"] = " ".join([*command.words, *command.rest[1:]])
+        variables["TF_ANY_MODE"] = "test" if command.tests else "build"
     return FailedRun(
-        job=job_named(record.job),
+        job=_ci_job(record.job),
         commit=matching("[0-9a-f]{7,64}", record.commit),
         image_digest=matching("sha256:[0-9a-f]{64}", record.image_digest),
         failed_tests=labels([test.name for test in record.tests_that("failed")]),

@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 from tfci.bazel.installing import BAZEL_VERSION, install_bazel, tools_folder
-from tfci.config.bash import this_system
 from tfci.config.load import load_config
 from tfci.config.settings import PREFIX
 from tfci.errors import MachineError, UsageError
 from tfci.jobs.wheel import wheel
-from tfci.machine import capture
+from tfci.machine import capture, this_system
 from tfci.report import terminal
 from tfci.runner.run import run_plan
 

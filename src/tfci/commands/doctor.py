@@ -1,7 +1,6 @@
 """Every check of whether this machine can run a job, all at once."""
 
 import socket
-import ssl
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,57 +8,39 @@ from functools import partial
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from urllib.parse import urlsplit
 
-from tfci.bazel.flags import remote_flags, value_of
-from tfci.bazel.installing import with_own_tools
+from tfci.bazel.flags import value_of
+from tfci.bazel.rc_files import expanded_flags
 from tfci.config.load import Config
-from tfci.jobs import wheel
-from tfci.jobs.any import Request, any_job
-from tfci.jobs.catalog import planner
+from tfci.jobs.table import UPLOAD, require_job
 from tfci.plan import Bazel, Plan, StartContainer
 from tfci.runner import health, preflight
 from tfci.runner.health import Answer
+from tfci.runner.session import job_environment
 
 _PATIENCE_SECONDS = 2
-_HTTP2_PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\4\0\0\0\0\0"
-_SETTINGS_FRAME = b"\4"
 
 
-def _plan_of(job: str, config: Config) -> Plan:
-    if job == "upload":
-        return Plan(job, ())
-    if job == "stage":
-        return wheel.stage(config, (), replace=False)
-    if job == "verify":
-        return wheel.verify(config, ())
-    if job == "any":
-        return any_job(config, Request(("//...",)))
-    return planner(job)(config)
-
-
-def examine(job: str, config: Config) -> list[Answer]:
-    plan = _plan_of(job, config)
-    config.share_with_libraries()
+def examine(name: str, config: Config) -> list[Answer]:
+    job = require_job(name, self_contained=False)
+    plan = job.plan(config) if job.planner else Plan(job.name, ())
     questions: list[Callable[[], Iterable[Answer]]] = [
         partial(preflight.cheap_answers, plan, config, thorough=True),
         partial(_upload_credentials, config),
     ]
-    if job == "upload":
+    if job == UPLOAD:
         questions.append(lambda: [preflight.staging_credentials(config)])
-    if preflight.needs(plan, StartContainer):
+    if plan.has(StartContainer):
         questions.append(partial(health.engine, config))
-    if preflight.needs(plan, Bazel):
-        questions.append(
-            lambda: [health.bazel_version(config.root, with_own_tools(config.variables))]
-        )
-    builds = [step.argv for step in plan.steps() if isinstance(step, Bazel) and step.builds]
-    flags = remote_flags(config.root, builds[0]) if builds else []
+    if plan.has(Bazel, "host"):
+        questions.append(lambda: [health.bazel_version(config.root)])
+    builds = [s.command for s in plan.steps() if isinstance(s, Bazel) and s.command.builds]
+    flags = expanded_flags(config.root, builds[0], "remote_") if builds else []
     for flag in ("remote_cache", "remote_executor"):
         if url := value_of(flag, flags):
             questions.append(partial(_endpoint, flag.replace("_", " "), url))
-    with ThreadPoolExecutor(len(questions)) as pool:
-        return [
-            answer for group in pool.map(lambda ask: list(ask()), questions) for answer in group
-        ]
+    with job_environment(config), ThreadPoolExecutor(len(questions)) as pool:
+        groups = pool.map(lambda ask: list(ask()), questions)
+        return [answer for group in groups for answer in group]
 
 
 def _upload_credentials(config: Config) -> Iterator[Answer]:
@@ -92,7 +73,7 @@ def _endpoint(name: str, url: str) -> list[Answer]:
     except (OSError, HTTPException, ValueError) as error:
         fix = "Check the address and the network, or take that env out of the list."
         return [Answer(name, "error", f"{url} does not answer: {error}", fix)]
-    return [Answer(name, "ok", f"{url} answers {said}")]
+    return [Answer(name, "ok", f"{url} accepts {said}")]
 
 
 def _greet(url: str) -> str:
@@ -105,19 +86,10 @@ def _greet(url: str) -> str:
             status = connection.getresponse().status
         if status >= 500:
             raise HTTPException(f"HTTP {status}")
-        return "HTTP" + (", and asks for credentials" if status in (401, 403) else "")
+        return "HTTP requests" + (", and asks for credentials" if status in (401, 403) else "")
     if parts.scheme == "unix":
-        link = socket.socket(socket.AF_UNIX)
-        link.settimeout(_PATIENCE_SECONDS)
-        link.connect(parts.path)
+        with socket.socket(socket.AF_UNIX) as link:
+            link.connect(parts.path)
     else:
-        link = socket.create_connection((host, parts.port or 443), _PATIENCE_SECONDS)
-    if secure:
-        context = ssl.create_default_context()
-        context.set_alpn_protocols(["h2"])
-        link = context.wrap_socket(link, server_hostname=host)
-    with link:
-        link.sendall(_HTTP2_PREFACE)
-        if link.recv(9)[3:4] != _SETTINGS_FRAME:
-            raise HTTPException("it does not speak gRPC")
-    return "gRPC"
+        socket.create_connection((host, parts.port or 443), _PATIENCE_SECONDS).close()
+    return "connections"

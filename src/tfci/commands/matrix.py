@@ -4,12 +4,16 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfci.config.load import Config, load_config
 from tfci.config.matrix import Cell, describe, expand, for_each_cell, load_cell
 from tfci.errors import CheckError, TfciError, TimeLimitError
-from tfci.jobs.catalog import planner
+from tfci.jobs.table import require_job
 from tfci.plan import Plan
+
+if TYPE_CHECKING:
+    from tfci.run_record import Record
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class PlannedCell:
 
 
 def plan_cells(job: str, patterns: Sequence[str], root: Path) -> list[PlannedCell]:
-    plan = planner(job)
+    plan = require_job(job).plan
     cells = expand(patterns, root)
     names: dict[str, str] = {}
     for cell in cells:
@@ -37,8 +41,24 @@ def plan_cells(job: str, patterns: Sequence[str], root: Path) -> list[PlannedCel
     return for_each_cell(cells, plan_cell)
 
 
+def _include(cell: "Record", name: str, whole: "Record") -> None:
+    """Copy a cell's results into the matrix's record, so that one report covers them all."""
+    from tfci.run_record import TestResult
+
+    whole.outputs += cell.outputs
+    whole.findings += cell.findings
+    whole.invocations += cell.invocations
+    whole.warnings += [f"{name}: {warning}" for warning in cell.warnings]
+    whole.tests += [test.model_copy(update={"name": f"{name}: {test.name}"}) for test in cell.tests]
+    for target in cell.failure.targets if cell.failure else ():
+        whole.tests.append(
+            TestResult(name=f"{name}: {target.label}", status="failed", log=target.log)
+        )
+
+
 def run_cells(cells: list[PlannedCell], as_json: bool) -> None:
     from tfci.run_record import StageResult
+    from tfci.runner.report_files import withdraw_reports
     from tfci.runner.run import run_inside
     from tfci.runner.session import session
 
@@ -46,6 +66,8 @@ def run_cells(cells: list[PlannedCell], as_json: bool) -> None:
     whole = {"TFCI_OUTPUT_DIR": str(first.output_dir.parent), "TFCI_INDEX_HTML_ENABLE": "1"}
     with session("matrix", load_config("", first.root).changed(whole), as_json) as run:
         run.record.stages = [StageResult(name=planned.cell.tfci) for planned in cells]
+        for planned in cells:
+            withdraw_reports(first.root, planned.config.output_dir)
         results = run.record.details["cells"] = []
         notes = run.record.details["conclusion"] = []
         for planned in cells:
@@ -54,7 +76,7 @@ def run_cells(cells: list[PlannedCell], as_json: bool) -> None:
             try:
                 with run.stage(envs, fold=False):
                     record = run_inside(planned.plan, planned.config, as_json, "log")
-                    run.include(record, envs)
+                    _include(record, envs, run.record)
                     if record.failure:
                         raise CheckError(record.failure.cause, record.failure.fix)
             except TimeLimitError:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfci import git
+from tfci import environment, git
 from tfci.bazel.rerun import any_command, own_flags
 from tfci.commands.ci_log import FailedRun
 from tfci.config.checkout import env_names, unknown_env
@@ -14,10 +14,10 @@ from tfci.config.load import Config, load_config
 from tfci.config.settings import PREFIX
 from tfci.errors import TfciError, UsageError
 from tfci.jobs.any import Request, any_job
-from tfci.jobs.catalog import JOBS
 from tfci.jobs.read_only import load_read_only, read_only_plan, without_uploads
+from tfci.jobs.table import ANY
 from tfci.masking import mask_variable
-from tfci.plan import Bazel, Plan
+from tfci.plan import Bazel, Phase, Plan
 
 _NEVER_COMPARED = ("TFCI_GIT_DIR", "TFCI_OUTPUT_DIR")
 
@@ -34,7 +34,7 @@ class Reproduction:
 
     def as_json(self) -> dict[str, object]:
         return {
-            "job": self.failed.job,
+            "job": self.failed.job and self.failed.job.name,
             "tfci": ",".join(self.config.envs),
             "command": self.command,
             "targets": self.targets,
@@ -89,24 +89,28 @@ def reproduce(
 def _failed_targets(failed: FailedRun, config: Config, targets: list[str]) -> tuple[Plan, str]:
     """Run the targets with their job's flags, and after its edits to the sources."""
     mode = "test" if failed.failed_tests else "build"
-    whole = JOBS[failed.job](config) if failed.job in JOBS else Plan("any", ())
-    commands = [step for step in whole.steps() if isinstance(step, Bazel) and step.builds]
-    like = next((step for step in commands if step.verb == mode), next(iter(commands), None))
+    whole = (
+        failed.job.plan(config) if failed.job and failed.job.is_self_contained else Plan("any", ())
+    )
+    commands = [s.command for s in whole.steps() if isinstance(s, Bazel) and s.command.builds]
+    like = next(
+        (command for command in commands if command.verb == mode), next(iter(commands), None)
+    )
     flags = own_flags(like, config.settings.bazel_common_args, config.root) if like else []
     *container, last = any_job(config, Request((*flags, *targets), mode)).stages
-    prepare = [stage for stage in whole.stages if stage.name == "prepare"]
+    prepare = [stage for stage in whole.stages if stage.phase == Phase.PREPARE]
     first = [step.describe() for stage in prepare for step in stage.steps]
     command = " && ".join([*first, any_command(config.envs, mode, [*flags, *targets])])
-    return read_only_plan(Plan("any", (*container, *prepare, last)), config.root), command
+    return read_only_plan(Plan("any", (*container, *prepare, last))), command
 
 
 def _whole_job(failed: FailedRun, config: Config) -> tuple[Plan, str]:
     labels, _ = failed.any_words()
-    if failed.job == "any" and labels:
+    if failed.job == ANY and labels:
         mode = "test" if failed.variables.get("TF_ANY_MODE", "test") in ("test", "") else "build"
         request = Request(tuple(labels), mode)
-    elif failed.job and failed.job != "any":
-        request = Request(script=failed.job)
+    elif failed.job and failed.job != ANY:
+        request = Request(script=failed.job.name)
     else:
         raise UsageError(
             "The text names neither a job nor a failed target.", "Name the job with --job."
@@ -140,7 +144,8 @@ def _local_digest(config: Config) -> str:
     if not config.settings.in_container:
         return "no container"
     try:
-        return local_image(config.settings.docker_image)[1]
+        with environment.applied(config.variables):
+            return local_image(config.settings.docker_image)[1]
     except TfciError:
         return f"{config.settings.docker_image}, not pulled yet"
 

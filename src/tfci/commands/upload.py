@@ -12,25 +12,25 @@ from tfci.config.matrix import declared_cells
 from tfci.errors import GateError
 from tfci.findings import Finding, judge
 from tfci.git import head_commit
-from tfci.plan import Plan, Stage
+from tfci.plan import Plan
 from tfci.release.gate.review import Policy, Review, review_release
+from tfci.release.manifest import FILE_NAME as MANIFEST_NAME
 from tfci.release.manifest import describe_release, write_manifest
 from tfci.release.progress import lines_to
 from tfci.release.publishing import Publication
-from tfci.release.steps import Check
+from tfci.release.steps import Check, ReleaseStage
 from tfci.report import release as report
 from tfci.report import terminal
 from tfci.report.plans import plan_json
 from tfci.runner import log
-from tfci.runner.session import session
+from tfci.runner.session import job_environment, session
 from tfci.waivers import read_waivers
 
 
 def prepare(config: Config, matrix: Sequence[str], waive: Sequence[str], overwrite: bool) -> Policy:
-    """Check the command line, and let the libraries see what the env files have set."""
+    """Check the command line and the declared table."""
     waivers = read_waivers(waive, config.settings.waive)
     declared = declared_cells(matrix or config.settings.release_matrix, config.root)
-    config.share_with_libraries()
     return Policy(
         declared=declared,
         waivers=waivers,
@@ -58,26 +58,28 @@ def publish(config: Config, policy: Policy, as_json: bool) -> None:
             with run.stage(action.stage.name):
                 action.perform()
         manifest = describe_release(review, publication.latest, head_commit(config.root))
-        run.add_output(write_manifest(manifest, config.output_dir))
+        run.outputs.make_room(config.output_dir / MANIFEST_NAME)
+        run.outputs.add(write_manifest(manifest, config.output_dir))
         run.record.details["manifest"] = manifest
 
 
 def rehearse(config: Config, policy: Policy, as_json: bool) -> None:
     say = partial(terminal.say, stderr=True)
-    with _workspace() as workspace:
+    with job_environment(config), _workspace() as workspace:
         review = review_release(config.settings, policy, Path(workspace), say)
     refusal = None
     try:
         _judge(review, policy, lambda _: None)
     except GateError as error:
         refusal = error
-    stages = [Stage("gate", (Check(source=config.settings.artifact_staging_gcs_uri),))]
+    stages = [ReleaseStage("gate", (Check(source=config.settings.artifact_staging_gcs_uri),))]
     if not refusal:
         stages += [action.stage for action in Publication(review, say).actions()]
     if as_json:
         terminal.print_json(
             {
-                **plan_json(Plan("upload", tuple(stages)), config),
+                **plan_json(Plan("upload", ()), config),
+                "stages": [stage.as_json() for stage in stages],
                 "findings": [asdict(finding) for finding in review.findings],
                 "details": _details(review),
                 "exit_code": refusal.exit_code if refusal else 0,

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tfci import git
+from tfci import environment, git
 from tfci.bazel.installing import cache_folder, with_own_tools
 from tfci.config.checkout import EnvFile, env_files
 from tfci.docker.engine import container_name, remove_container
 from tfci.errors import TfciError, UsageError
 from tfci.machine import Host, cleaning_up
-from tfci.runner.ledger import read_ledger
+from tfci.runner.inventory import inventory_of
 
 
 def require_commit(root: Path, revision: str) -> str:
@@ -56,8 +56,9 @@ def worktree(root: Path, commit: str) -> Iterator[Path]:
         yield copy
     finally:
         with cleaning_up(), suppress(TfciError):
-            if read_ledger(copy).has_container:
-                remove_container(copy, with_cache=False)
+            if (engine := inventory_of(copy).engine) is not None:
+                with environment.applied({**os.environ, **engine}):
+                    remove_container(copy, with_cache=False)
             elif any(copy.glob("bazel-*")):
                 Host(with_own_tools(os.environ)).run(["bazel", "shutdown"], cwd=copy)
         with cleaning_up():

@@ -5,16 +5,13 @@ import os
 import selectors
 import shlex
 import subprocess
-import sys
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from tfci.errors import MachineError
-
-System = Literal["linux", "macos", "windows"]
+from tfci.machine import System, this_system
 
 PRELUDE = Path(__file__).with_name("prelude.bash")
 _LOADER = Path(__file__).with_name("source.bash")
@@ -24,11 +21,6 @@ _IMITATIONS = {
     "windows": ("MSYS_NT-10.0", "msys"),
 }
 _BASHS_OWN = ("_", "IFS", "OLDPWD", "PWD", "SHLVL", "SHELLOPTS", "BASHOPTS")
-
-
-def this_system() -> System:
-    others: dict[str, System] = {"darwin": "macos", "msys": "windows", "cygwin": "windows"}
-    return others.get(sys.platform, "linux")
 
 
 @dataclass(frozen=True)

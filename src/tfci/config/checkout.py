@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfci.errors import SettingsError
+from tfci.upstream import DEFAULT_ENV, ENVS
 
-SCRIPTS = Path("ci", "official")
 STATE = Path(".tfci")
 """What tfci keeps between runs. It is inside the checkout, so that a container sees it too."""
 SCRATCH = STATE / "scratch"
-DEFAULTS = "ci_default"
 PROJECT_FILE = "tfci.env"
 _BUILT_IN_ENVS = Path(__file__).parents[1] / "envs"
 _WORKSPACE_MARKS = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")
@@ -27,7 +26,7 @@ def is_workspace(folder: Path) -> bool:
 
 
 def has_own_envs(root: Path) -> bool:
-    return (root / SCRIPTS / "envs").is_dir()
+    return (root / ENVS).is_dir()
 
 
 def find_root(start: str | Path | None) -> Path:
@@ -48,12 +47,12 @@ def find_root(start: str | Path | None) -> Path:
 
 
 def envs_folder(root: Path) -> Path:
-    return root / SCRIPTS / "envs" if has_own_envs(root) else _BUILT_IN_ENVS
+    return root / ENVS if has_own_envs(root) else _BUILT_IN_ENVS
 
 
 def env_names(root: Path) -> list[str]:
     files = (path for path in envs_folder(root).iterdir() if path.is_file())
-    return sorted(f.name for f in files if f.name != DEFAULTS and not f.name.startswith("."))
+    return sorted(f.name for f in files if f.name != DEFAULT_ENV and not f.name.startswith("."))
 
 
 def split_list(text: str, root: Path) -> list[str]:
@@ -75,7 +74,7 @@ def _locate(name: str, root: Path) -> Path | None:
 
 def env_files(names: list[str], root: Path) -> list[EnvFile]:
     """Return the files to source, defaults first."""
-    defaults = [EnvFile(DEFAULTS, envs_folder(root) / DEFAULTS)]
+    defaults = [EnvFile(DEFAULT_ENV, envs_folder(root) / DEFAULT_ENV)]
     if not has_own_envs(root):
         defaults.append(EnvFile(PROJECT_FILE, root / PROJECT_FILE))
     files = [file for file in defaults if file.path.is_file()]
@@ -90,7 +89,7 @@ def env_files(names: list[str], root: Path) -> list[EnvFile]:
 def unknown_env(name: str, root: Path) -> SettingsError:
     from difflib import get_close_matches
 
-    place = SCRIPTS / "envs" if has_own_envs(root) else "tfci's built-in envs"
+    place = ENVS if has_own_envs(root) else "tfci's built-in envs"
     closest = get_close_matches(name.lower(), env_names(root), n=1)
     hint = f"Did you mean {closest[0]}? " if closest else ""
     return SettingsError(

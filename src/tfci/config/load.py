@@ -1,20 +1,20 @@
 """Everything that upstream's setup.sh decides before a job starts."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfci.config import mistakes
-from tfci.config.bash import System, this_system
 from tfci.config.checkout import env_files, find_root, split_list
 from tfci.config.settings import PREFIX, Settings, parse_settings
 from tfci.config.sourcing import source_files
+from tfci.environment import inherited, without_git_location
 from tfci.errors import SettingsError
-from tfci.masking import mask_variable
+from tfci.machine import System, this_system
+from tfci.masking import add_facts, mask_variable
+from tfci.upstream import INSTALLER_VARIABLES
 
 EXPORTED = "environment"
-INSTALLER_VARIABLES = ("collaborator_build", "project_name")
 
 
 @dataclass(frozen=True)
@@ -50,18 +50,13 @@ class Config:
         settings = _parse(variables, sources, self.root)
         return replace(self, variables=variables, sources=sources, settings=settings)
 
-    def share_with_libraries(self) -> None:
-        """Libraries read credentials, proxies and SOURCE_DATE_EPOCH only from `os.environ`."""
-        # A later load would take this one's settings for the user's own overrides.
-        os.environ.update({n: v for n, v in self.variables.items() if not n.startswith("TFCI")})
-
     def require_python(self) -> None:
         if not self.settings.python_version:
             raise mistakes.no_python(self.envs)
 
 
 def listed(envs: str | None, root: Path) -> list[str]:
-    return split_list(os.environ.get("TFCI", "") if envs is None else envs, root)
+    return split_list(inherited().get("TFCI", "") if envs is None else envs, root)
 
 
 def load_config(
@@ -71,16 +66,19 @@ def load_config(
     root = find_root(checkout)
     host = host or this_system()
     names = listed(envs, root)
+    add_facts(root, inherited().get("HOME", ""), *names)
     # A value pasted from a CRLF file keeps its CR.
-    exported = {n: value.rstrip("\r") for n, value in os.environ.items() if n.startswith(PREFIX)}
+    exported = {n: value.rstrip("\r") for n, value in inherited().items() if n.startswith(PREFIX)}
     exported["TFCI_GIT_DIR"] = str(root)
-    environment = {**os.environ, **exported, "TFCI": ",".join(names)}
+    environment = {**inherited(), **exported, "TFCI": ",".join(names)}
 
     sourced = source_files(env_files(names, root) if names else [], root, environment, host)
-    variables = {**sourced.variables, **exported}
+    variables = without_git_location({**sourced.variables, **exported})
+    mistakes.require_utf8(variables)
     sources = {**sourced.sources, **dict.fromkeys(exported, EXPORTED), "TFCI_GIT_DIR": "tfci"}
     variables["TFCI_OUTPUT_DIR"] = str(_output_dir(variables.get("TFCI_OUTPUT_DIR"), root))
     sources.setdefault("TFCI_OUTPUT_DIR", "tfci")
+    add_facts(variables["TFCI_OUTPUT_DIR"])
     settings = _parse(variables, sources, root)
     mistakes.check_python(sourced, exported, names)
 

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeVar
 
-from tfci.config.bash import System
+from tfci.bazel.flags import split_arguments
 from tfci.config.checkout import split_list
 from tfci.config.load import Config, load_config
 from tfci.errors import SettingsError, TfciError, UsageError
+from tfci.machine import System
 
 T = TypeVar("T")
 MOST_CELLS = 2048
@@ -66,9 +67,8 @@ def target_system(config: Config) -> System | None:
 
 def builds_for_gpu(config: Config) -> bool:
     """Upstream's rule, except that a folder's name cannot turn it on."""
-    flags = (
-        word for word in config.settings.bazel_common_args if "/" not in word.partition("=")[2]
-    )
+    arguments = split_arguments(config.settings.bazel_common_args)
+    flags = (argument.text for argument in arguments if "/" not in argument.value)
     return any(re.search("gpu|cuda", flag) for flag in flags)
 
 
@@ -124,7 +124,7 @@ def for_each_cell(cells: Sequence[str], work: Callable[[str], T]) -> list[T]:
         count = sum(map(len, failures.values()))
         raise SettingsError(
             "\n  ".join([f"{count} of {len(cells)} cells are not valid:", *lines]),
-            "Mend those cells, or exclude them.",
+            "Fix those cells, or exclude them.",
         )
     return [result for result in results if not isinstance(result, TfciError)]
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
+from tfci.bazel.flags import split_arguments
 from tfci.config.settings import PREFIX, Settings, variable_of, words
 from tfci.config.sourcing import Sourced
 from tfci.errors import SettingsError
@@ -11,6 +12,15 @@ from tfci.errors import SettingsError
 PYTHON = "TFCI_PYTHON_VERSION"
 _PYTHON_FLAG = re.compile(r"_PYTHON_VERSION=(\d+\.\d+|(?!\S))")
 _RIGHT_ORDER = "Put the Python env first, then the platform, then add-ons"
+
+
+def require_utf8(variables: Mapping[str, str]) -> None:
+    for name, value in variables.items():
+        if name.startswith("TFCI") and re.search("[\ud800-\udfff]", value):
+            raise SettingsError(
+                f"{name} holds bytes that are not UTF-8.",
+                "Save the env file as UTF-8, or retype the value, or rename the folder.",
+            )
 
 
 def check_python(sourced: Sourced, exported: Mapping[str, str], names: list[str]) -> None:
@@ -77,8 +87,8 @@ def lost_flags(sourced: Sourced) -> Iterator[str]:
 
 def _flags(arguments: str) -> dict[str, str]:
     """Key each flag so that giving `--repo_env=NAME=` a new value does not count as losing it."""
-    flags = re.split(r" (?=-)", " ".join(words(arguments)))
-    return {f.rpartition("=")[0] if f.count("=") == 2 else f: f for f in flags if f}
+    flags = {flag.text: " ".join(flag.words) for flag in split_arguments(words(arguments))}
+    return {t.rpartition("=")[0] if t.count("=") == 2 else t: flag for t, flag in flags.items()}
 
 
 def pasted_spaces(variables: Mapping[str, str]) -> Iterator[str]:

@@ -4,6 +4,8 @@
 # One report: its number of fields, then the fields, each ended by NUL.
 __tfci_report() { printf '%s\0' "$#" "$@" >&"$__tfci_fd"; }
 
+# The reports turn off `set -x`, which would print every value, also where bash has no BASH_XTRACEFD.
+
 # Sets __tfci_pairs to NAME=VALUE for each of these variables.
 __tfci_pair_up() {
   local __tfci_name
@@ -12,11 +14,13 @@ __tfci_pair_up() {
 }
 
 __tfci_report_settings() {
+  { set +x; } 2>/dev/null
   __tfci_pair_up "${!TFCI_@}"
   __tfci_report "$@" ${__tfci_pairs[@]+"${__tfci_pairs[@]}"}
 }
 
 __tfci_report_exports() {
+  { set +x; } 2>/dev/null
   local IFS=$'\n'
   __tfci_pair_up $(compgen -e)
   __tfci_report "$@" "${__tfci_pairs[@]}"

@@ -1,5 +1,6 @@
 """Sourcing env files as upstream's setup.sh does, noting which file set what."""
 
+import re
 import shlex
 import textwrap
 from collections.abc import Mapping
@@ -7,9 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfci import masking
-from tfci.config.bash import System, run_bash, variables_in
+from tfci.config.bash import run_bash, variables_in
 from tfci.config.checkout import EnvFile, envs_folder
 from tfci.errors import SettingsError
+from tfci.machine import System
+
+_PUBLIC = ("HOME", "PWD", "USER", "LANG", "SHELL", "TERM", "TMPDIR")
+_SHORTEST_HIDDEN = 6
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,8 @@ def source_files(
     program = [
         # A file that fails may have printed a secret, which this last report gives away.
         "trap '__tfci_report_exports exit \"\"' EXIT",
+        # A file's `set -x` would print the value of every variable that it touches.
+        "exec 9>/dev/null; BASH_XTRACEFD=9; export -n BASH_XTRACEFD",
         "set -ae -o pipefail",
         *(f"source {shlex.quote(str(file.path))}" for file in files),
         "trap - EXIT; __tfci_report_exports done",
@@ -58,15 +65,36 @@ def source_files(
             if not reading:
                 history.append((files[len(history)].name, settings))
 
+    last_seen = {**environment, **(exported or known)}
+    printed = _without_other_variables(run.printed, last_seen)
     if exported is None:
         culprit = root / (run.current_file() or files[len(history)].path)
-        said = textwrap.indent(run.printed[-4000:], "  ")
+        said = textwrap.indent(printed[-4000:], "  ")
         raise SettingsError(
             f"The env file {culprit} stopped with status {run.code}"
             + (f", and printed:\n{said}" if said else ", and printed nothing."),
-            "Mend the file or take it out of the list. Env files are bash, run under `set -e`.",
+            "Fix the file or take it out of the list. Env files are bash, run under `set -e`.",
         )
-    return Sourced(exported, sources, history, run.printed)
+    return Sourced(exported, sources, history, printed)
+
+
+def _without_other_variables(printed: str, variables: Mapping[str, str]) -> str:
+    """Hide what env files printed of any variable that is not a setting, as `env` would."""
+    settings = "\n".join(value for name, value in variables.items() if name.startswith("TFCI"))
+    hidden = {n: v for n, v in variables.items() if not n.startswith("TFCI") and n not in _PUBLIC}
+    pieces = {
+        piece: name
+        for name, value in hidden.items()
+        # Bash may have quoted the value, which breaks it at these characters.
+        for piece in re.split(r"""[\n'"\\$`]""", value)
+        if len(piece) >= _SHORTEST_HIDDEN and piece not in settings
+    }
+    for piece in sorted(pieces, key=len, reverse=True):
+        printed = printed.replace(piece, f"${pieces[piece]}")
+    assignment = re.compile(r"(?m)^((?:\++ |declare -\w+ |export )?(\w+)=).*")
+    return masking.mask(
+        assignment.sub(lambda m: m[1] + masking.MASK if m[2] in hidden else m[0], printed)
+    )
 
 
 def _short_name(file: str, root: Path) -> str:

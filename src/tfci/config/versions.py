@@ -3,15 +3,13 @@
 import re
 
 from tfci.config.bash import run_bash, variables_in
-from tfci.config.checkout import SCRIPTS
 from tfci.config.load import Config
-
-_SCRIPT = SCRIPTS / "utilities" / "get_versions.sh"
+from tfci.upstream import GET_VERSIONS, VERSION_NUMBER_FILE
 
 
 def read_versions(config: Config) -> dict[str, str]:
-    if (config.root / _SCRIPT).is_file():
-        program = f"source {_SCRIPT}\n__tfci_report_exports done"
+    if (config.root / GET_VERSIONS).is_file():
+        program = f"source {GET_VERSIONS}\n__tfci_report_exports done"
         run = run_bash(program, config.root, config.variables, config.host)
         found = variables_in(f for kind, *fields in run.reports if kind == "done" for f in fields)
         return {n: v.replace("\r", "") for n, v in found.items() if n.startswith("TF_VER_")}
@@ -22,7 +20,7 @@ def read_versions(config: Config) -> dict[str, str]:
         match = path.is_file() and re.search(pattern, path.read_text("utf-8", "replace"), re.M)
         return match[1] if match else ""
 
-    number = find("tensorflow/tf_version.bzl", r'^TF_VERSION = "(\d+\.\d+\.\d+)"')
+    number = find(VERSION_NUMBER_FILE, r'^TF_VERSION = "(\d+\.\d+\.\d+)"')
     if not number:
         return {}
     suffix = find(".bazelrc", r'^\w+ --repo_env=ML_WHEEL_VERSION_SUFFIX="(.*)"')

@@ -18,6 +18,13 @@ from tfci.masking import mask_variable
 HOME = "/root"
 CACHE = f"{HOME}/.cache"
 """Bazel's output base is under it, and it is a volume that outlives the container."""
+ENGINE_VARIABLES = (
+    "DOCKER_HOST",
+    "DOCKER_CONTEXT",
+    "DOCKER_CONFIG",
+    "DOCKER_CERT_PATH",
+    "DOCKER_TLS_VERIFY",
+)
 _LABEL = "tfci.spec"
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
@@ -10,8 +11,7 @@ from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponen
 from tfci.docker.engine import docker, engine_error
 from tfci.errors import ContainerError, UsageError
 from tfci.files import replacing
-from tfci.machine import Finished, Host, Sink
-from tfci.plan import Docker
+from tfci.machine import Changes, Finished, Host, Sink
 
 DIGEST = re.compile(r"sha256:[0-9a-f]{64}")
 _FINAL_ANSWER = re.compile(
@@ -25,22 +25,22 @@ _MANIFEST_TYPES = (
 )
 
 
-def run_docker(step: Docker, host: Host, root: Path, sink: Sink) -> None:
+def run_docker(argv: Sequence[str], root: Path, sink: Sink, env: Changes | None = None) -> None:
     """Run a pull, build or push. Transfers get four tries, unless the registry said no."""
 
-    def passing_fault(done: Finished) -> bool:
+    def is_transient(done: Finished) -> bool:
         return done.code != 0 and not _FINAL_ANSWER.search(done.output)
 
     done: Finished = Retrying(
-        retry=retry_if_result(passing_fault),
-        stop=stop_after_attempt(1 if step.argv[1] == "build" else 4),
+        retry=retry_if_result(is_transient),
+        stop=stop_after_attempt(1 if argv[1] == "build" else 4),
         wait=wait_exponential(exp_base=5),
         before_sleep=lambda state: sink(f"Retrying in {state.upcoming_sleep:g} s.\n".encode()),
         retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-    )(host.run, step.argv, cwd=root, env=step.env, sink=sink)
+    )(Host().run, argv, cwd=root, env=env, sink=sink)
     if done.code:
         last_words = "\n".join(done.output.strip().splitlines()[-3:])
-        raise engine_error(f"`docker {step.argv[1]}` exited {done.code}.\n{last_words}")
+        raise engine_error(f"`docker {argv[1]}` exited {done.code}.\n{last_words}")
 
 
 def split_reference(image: str) -> tuple[str, str]:
@@ -62,7 +62,7 @@ def local_image(image: str) -> tuple[str, str]:
     return found["Id"], wanted if wanted in digests else next(iter(digests), found["Id"])
 
 
-def resolve_digest(image: str, host: Host, sink: Sink) -> str:
+def resolve_digest(image: str, sink: Sink) -> str:
     """Ask the registry. One that wants a login is left to `docker pull`, which has the keys."""
     import requests
 
@@ -88,7 +88,7 @@ def resolve_digest(image: str, host: Host, sink: Sink) -> str:
             raise ContainerError(
                 f"{registry} gave no digest for {image} (HTTP {reply.status_code}).", fix
             )
-    run_docker(Docker(argv=("docker", "pull", image)), host, Path.cwd(), sink)
+    run_docker(("docker", "pull", image), Path.cwd(), sink)
     return local_image(image)[1]
 
 

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
+from tfci import common_steps as steps
 from tfci.config.load import Config
 from tfci.errors import UsageError
-from tfci.jobs import steps
+from tfci.jobs.stages import make_plan
 from tfci.plan import CheckCase, Lint, Plan, Step
 from tfci.scripts.translate import find_script, script_steps
 
@@ -27,7 +28,7 @@ def _plan(job: str, config: Config, script_name: str, native: Iterator[Step]) ->
             "Give it that name: `git fetch origin BRANCH:refs/remotes/origin/master`.",
         )
     made = script_steps(script, config) if script else native
-    return steps.make_plan(job, config, made, str(script or "built-in"))
+    return make_plan(job, config, made, str(script or "built-in"))
 
 
 def _native_changed(config: Config) -> Iterator[Step]:

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Iterator
 
+from tfci import common_steps as steps
+from tfci import upstream
 from tfci.config.checkout import SCRATCH
 from tfci.config.load import Config
 from tfci.errors import SettingsError
-from tfci.jobs import steps
+from tfci.jobs.stages import make_plan
 from tfci.plan import Bazel, Command, Plan, Retag, Step
 from tfci.scripts.translate import find_script
 
@@ -25,7 +27,7 @@ def installer_wheel(config: Config) -> Plan:
         made = _tensorflows(config, (config.root / script).read_text("utf-8", "replace"))
     else:
         made = _built_in(config)
-    return steps.make_plan("installer-wheel", config, [*made, *steps.staging(settings, "*.whl")])
+    return make_plan("installer-wheel", config, [*made, *steps.staging(settings, "*.whl")])
 
 
 def _built_in(config: Config) -> Iterator[Step]:
@@ -41,15 +43,15 @@ def _tensorflows(config: Config, script: str) -> Iterator[Step]:
     where, env = steps.where(settings), steps.installer_variables(config)
     folder = config.root / SCRATCH / "pure"
     if settings.nightly_update_version_enable:
-        update = ("python3", "tensorflow/tools/ci_build/update_version.py", "--nightly")
-        yield Command(argv=update, where=where)
+        update = ("python3", upstream.UPDATE_VERSION, "--nightly")
+        yield Command(argv=update, where=where, edits_sources=True)
     arguments = ("bdist_wheel", "--dist-dir", str(folder))
     if "setup_py_binary" in script:
         python = f"--repo_env=HERMETIC_PYTHON_VERSION={settings.python_version or '3.13'}"
-        target = "//tensorflow/tools/pip_package:setup_py_binary"
+        target = upstream.SETUP_PY_TARGET
         argv = ("bazel", *settings.bazel_bazelrc_args, "run", python, target, "--", *arguments)
         yield Bazel(argv=argv, where=where, env=env)
     else:
-        setup = ("python3", "tensorflow/tools/pip_package/setup.py", *arguments)
+        setup = ("python3", upstream.SETUP_PY, *arguments)
         yield Command(argv=setup, where=where, env=env)
     yield Retag(tags=settings.installer_whl_tags, folder=folder)

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
+from tfci import common_steps as steps
 from tfci.config.load import Config
-from tfci.jobs import steps
+from tfci.jobs.stages import make_plan
 from tfci.plan import CheckArchives, CollectArchives, Plan, Step
 from tfci.scripts.translate import find_script, script_steps
 
@@ -13,7 +14,9 @@ def libtensorflow(config: Config) -> Plan:
     script = find_script(config, "libtensorflow.sh")
     made = script_steps(script, config) if script else list(_built_in(config))
     check = CheckArchives(where=steps.where(config.settings))
-    return steps.make_plan("libtensorflow", config, [*made, check], str(script or "built-in"))
+    first_upload = next((i for i, step in enumerate(made) if step.uploads), len(made))
+    made.insert(first_upload, check)
+    return make_plan("libtensorflow", config, made, str(script or "built-in"))
 
 
 def _built_in(config: Config) -> Iterator[Step]:

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from tfci import common_steps as steps
 from tfci.config.load import Config
 from tfci.errors import TraceError, UsageError
-from tfci.jobs import steps
-from tfci.plan import CollectWheels, Command, Plan, Ref, StageFiles, Step, Verify
+from tfci.jobs.stages import make_plan
+from tfci.plan import CollectWheels, Command, Phase, Plan, Ref, StageFiles, Step, Verify
 from tfci.scripts.translate import find_script, script_steps
 
 
@@ -15,14 +16,14 @@ def wheel(config: Config) -> Plan:
     config.require_python()
     script = find_script(config, "wheel.sh")
     if not script:
-        return steps.make_plan("wheel", config, _built_in(config))
+        return make_plan("wheel", config, _built_in(config))
     traced = script_steps(script, config)
     if not any(isinstance(step, CollectWheels) for step in traced):
         raise TraceError(
             f"{script} never copies a wheel from bazel-bin to $TFCI_OUTPUT_DIR.",
             "Add that copy: it tells tfci which build makes the wheel.",
         )
-    return steps.make_plan("wheel", config, _verifying_all(traced, config), str(script))
+    return make_plan("wheel", config, _verifying_all(traced, config), str(script))
 
 
 def _built_in(config: Config) -> Iterator[Step]:
@@ -55,22 +56,28 @@ def _verifying_all(traced: list[Step], config: Config) -> Iterator[Step]:
 
 def build(config: Config) -> Plan:
     whole = wheel(config)
-    kept = (s for s in whole.stages if s.is_set_up or s.name.startswith("build"))
+    collects = (any(isinstance(step, CollectWheels) for step in s.steps) for s in whole.stages)
+    first = next((number for number, does in enumerate(collects) if does), 0)
+    # Of what follows the first wheel, only the builds under other names are wanted.
+    kept = [*whole.stages[:first], *(s for s in whole.stages[first:] if s.phase == Phase.BUILD)]
     return replace(whole, job="build", stages=tuple(kept))
 
 
-def verify(config: Config, wheels: Sequence[Path]) -> Plan:
-    return steps.make_plan("verify", config, [steps.verify(config, _or_output_folder(wheels))])
+def verify(config: Config, wheels: Sequence[Path] = ()) -> Plan:
+    return make_plan("verify", config, [steps.verify(config, _or_output_folder(wheels))])
 
 
-def stage(config: Config, files: Sequence[Path], *, replace: bool) -> Plan:
+def stage(
+    config: Config, files: Sequence[Path] = (), *, replace: bool = False, allow_failed: bool = False
+) -> Plan:
     step = StageFiles(
         files=_or_output_folder(files),
         patterns=("*",) if files else ("*.whl", "*.tar.gz", "*.zip"),
         uri=steps.staging_uri(config.settings),
         replace=replace,
+        allow_failed=allow_failed,
     )
-    return steps.make_plan("stage", config, [step])
+    return make_plan("stage", config, [step])
 
 
 def _or_output_folder(given: Sequence[Path]) -> tuple[Path, ...] | Ref:

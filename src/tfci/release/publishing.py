@@ -5,19 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 
 from tfci.errors import TransferError
-from tfci.plan import Stage, Step
 from tfci.release.bucket import copying
 from tfci.release.bucket.folders import Folder
 from tfci.release.gate.review import Review
 from tfci.release.gate.survey import BucketSurvey, IndexSurvey
 from tfci.release.index.uploading import read_back, twine_arguments, upload_wheels, waves
 from tfci.release.progress import Say
-from tfci.release.steps import Copy, Delete, ReadBack, Upload
+from tfci.release.steps import Copy, Delete, ReadBack, ReleaseStage, Upload
 
 
 @dataclass(frozen=True)
 class Action:
-    stage: Stage
+    stage: ReleaseStage
     perform: Callable[[], object]
 
 
@@ -49,7 +48,7 @@ class Publication:
         for role, survey in self._review.indexes.items():
             yield self._to_index(role, survey)
         checks = tuple(ReadBack(destination=history.place) for history in self._review.histories)
-        yield Action(Stage("read-back", checks), self._read_back)
+        yield Action(ReleaseStage("read-back", checks), self._read_back)
         yield from pruning
 
     def _to_version_folder(self, bucket: BucketSurvey) -> Action:
@@ -60,7 +59,7 @@ class Publication:
         def perform() -> None:
             self._copier.fill_in_order(staged, slots)
 
-        return Action(Stage("version", tuple(steps)), perform)
+        return Action(ReleaseStage("version", tuple(steps)), perform)
 
     def _to_latest(self, bucket: BucketSurvey, final: Folder, latest: Folder) -> list[Action]:
         mirror = copying.Mirror(self._storage, self._copier, final, latest, self._say)
@@ -75,8 +74,8 @@ class Publication:
                 self.latest = None
 
         return [
-            Action(Stage("latest", tuple(copies)), partial(update, prune=False)),
-            Action(Stage("prune", tuple(deletes)), partial(update, prune=True)),
+            Action(ReleaseStage("latest", tuple(copies)), partial(update, prune=False)),
+            Action(ReleaseStage("prune", tuple(deletes)), partial(update, prune=True)),
         ]
 
     def _to_index(self, role: str, survey: IndexSurvey) -> Action:
@@ -85,7 +84,7 @@ class Publication:
         if ordered and not self._review.bucket:
             # With no version's folder to part two rival runs, the first wheel must do it.
             ordered[:1] = [ordered[0][:1], ordered[0][1:]]
-        steps: list[Step] = [
+        steps: list[Upload] = [
             Upload(
                 source=self._contents.staged[wheel.name.file].uri,
                 destination=index.twine.url,
@@ -95,7 +94,9 @@ class Publication:
             for wave in ordered
             for wheel in wave
         ]
-        return Action(Stage(role, tuple(steps)), partial(upload_wheels, index, ordered, self._say))
+        return Action(
+            ReleaseStage(role, tuple(steps)), partial(upload_wheels, index, ordered, self._say)
+        )
 
     def _read_back(self) -> None:
         if bucket := self._review.bucket:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfci.plan import Step
+from tfci.plan import BaseStep
 from tfci.release.bucket.checksums import Checksum
 from tfci.release.bucket.folders import Folder
 from tfci.release.bucket.storage import Slot
 
 
 @dataclass(frozen=True, kw_only=True)
-class Check(Step):
+class Check(BaseStep):
     kind = "check"
     source: str
 
@@ -19,7 +19,7 @@ class Check(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Copy(Step):
+class Copy(BaseStep):
     kind = "copy"
     source: str
     destination: str
@@ -36,7 +36,7 @@ class Copy(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Upload(Step):
+class Upload(BaseStep):
     kind = "upload"
     source: str
     destination: str
@@ -48,7 +48,7 @@ class Upload(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReadBack(Step):
+class ReadBack(BaseStep):
     kind = "read-back"
     destination: str
 
@@ -57,9 +57,18 @@ class ReadBack(Step):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Delete(Step):
+class Delete(BaseStep):
     kind = "delete"
     destination: str
 
     def describe(self) -> str:
         return f"delete {self.destination}"
+
+
+@dataclass(frozen=True)
+class ReleaseStage:
+    name: str
+    steps: Sequence[BaseStep]
+
+    def as_json(self) -> dict[str, object]:
+        return {"name": self.name, "steps": [step.as_json() for step in self.steps]}

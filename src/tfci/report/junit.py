@@ -8,6 +8,8 @@ from tfci.report.summary import failures
 from tfci.report.terminal import printable
 from tfci.run_record import Record
 
+MARK = "<!--Written by tfci.-->"
+
 
 def _case(
     name: str, group: str, seconds: float = 0, verdict: str = "", message: str = "", log: str = ""
@@ -37,7 +39,8 @@ def _document(suites: dict[str, list[Element]]) -> str:
             suite.extend(cases)
             counted(suite)
     ElementTree.indent(counted(root))
-    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
+    body = ElementTree.tostring(root, encoding="unicode")
+    return f"<?xml version='1.0' encoding='utf-8'?>\n{MARK}\n{body}\n"
 
 
 def _evidence(record: Record) -> str:
@@ -54,6 +57,9 @@ def run_report(record: Record) -> str:
         else _case(stage.name, "stages", stage.seconds, broke, cause, _evidence(record))
         for stage in record.stages
     ]
+    if record.status != "passed" and all(stage.status in verdicts for stage in record.stages):
+        cause = cause or "The run is still going, or it was killed."
+        stages.append(_case("run", "stages", record.seconds, broke, cause))
     tags = {"passed": "", "failed": "failure", "skipped": "skipped", "flaky": "flakyFailure"}
     tests = [
         _case(t.name, "tests", t.seconds, tags[t.status], t.status, t.log) for t in record.tests

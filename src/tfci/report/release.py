@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from tfci.findings import Finding
-from tfci.plan import Stage
 from tfci.release.gate.completeness import Entry
+from tfci.release.steps import ReleaseStage
 from tfci.report import terminal
 from tfci.report.terminal import Styled
 
@@ -44,7 +44,7 @@ def _print_tables(entries: Sequence[Entry]) -> None:
         terminal.say()
 
 
-def print_stages(stages: Sequence[Stage]) -> None:
+def print_stages(stages: Sequence[ReleaseStage]) -> None:
     for stage in stages:
         terminal.say((stage.name, "bold"))
         for line in [step.describe() for step in stage.steps] or ["nothing to do"]:

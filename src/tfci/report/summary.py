@@ -46,8 +46,7 @@ def failures(record: Record) -> list[tuple[str, str, bool]]:
     """Each failed target or test: its name, its log, and whether the log's end matters most."""
     targets = record.failure.targets if record.failure else []
     broken = [(target.label or "Bazel", target.log, False) for target in targets]
-    is_check = record.job.startswith("check")
-    return broken + [(test.name, test.log, not is_check) for test in record.tests_that("failed")]
+    return broken + [(t.name, t.log, not t.is_check) for t in record.tests_that("failed")]
 
 
 def lines(record: Record) -> list[Line]:
@@ -60,7 +59,7 @@ def lines(record: Record) -> list[Line]:
         *_pins(record),
         *_outputs(record),
         *((f"Results: {link}",) for call in record.invocations for link in call.links),
-        *_findings(record),
+        *(_findings(record) if record.ran_a_plan else ()),
         *((("warning: ", "bold yellow"), warning) for warning in record.warnings),
         *_failures(record),
         *((line,) for line in record.details.get("conclusion", ())),
@@ -94,7 +93,7 @@ def _stages(stages: list[StageResult]) -> Iterator[Line]:
 
 
 def _checks(record: Record) -> Iterator[Line]:
-    for test in record.tests if record.job.startswith("check") else ():
+    for test in (test for test in record.tests if test.is_check):
         yield (f"  {test.status:8}", STYLES.get(test.status, "dim")), test.name
 
 
@@ -116,8 +115,6 @@ def _outputs(record: Record) -> Iterator[Line]:
 
 
 def _findings(record: Record) -> Iterator[Line]:
-    if record.job == "upload":
-        return  # The gate has just shown them in full.
     errors = [finding for finding in record.findings if finding.severity == "error"]
     for finding in errors[:_MOST_LISTED]:
         yield (f"[{finding.id}] ", "bold red"), f"{finding.subject}: {finding.reason} {finding.fix}"
@@ -137,11 +134,7 @@ def _failures(record: Record) -> Iterator[Line]:
         yield from (((" | ", "dim"), line) for line in kept)
     if len(failed) > _MOST_LISTED:
         yield (f"and {len(failed) - _MOST_LISTED} more; run.json lists them all",)
-    if (
-        record.failure
-        and record.status == "failed"
-        and record.job not in ("upload", "bisect", "matrix")
-    ):
+    if record.failure and record.status == "failed" and record.ran_a_plan:
         yield ((BLAME[record.failure.blame], "bold"),)
         if rerun := record.failure.rerun:
             short = rerun if len(rerun) < 600 else f"tfci repro {record.output_dir}/run.json"

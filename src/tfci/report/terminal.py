@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfci.findings import Finding, finding_lines
-from tfci.masking import mask, mask_data
+from tfci.masking import mask_data, mask_message
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,7 +31,7 @@ def console(*, stderr: bool = False) -> "Console":
 
 def printable(text: str) -> str:
     """Mask the text, and disarm the control characters that a file name or a log may hold."""
-    return _CONTROL.sub("?", mask(text))
+    return _CONTROL.sub("?", mask_message(text))
 
 
 def _text(parts: Iterable[Styled]) -> "Text":

@@ -1,39 +1,42 @@
 """Undoing a job's edits to the checkout, even on the run after a kill.
 
-The old bytes reach the disk before a step can change them, and the journal says what the step left.
-A file that no longer holds that has been changed by the user, and is left alone.
+A file's old bytes reach the disk before a step can change it, and the journal says what the step
+left. A file that no longer holds that has been changed by the user, and is left alone. Bytes that
+are replaced are kept in `.tfci/kept`, so a wrong guess loses nothing.
 """
 
 import json
-import re
+import os
 import shutil
-import threading
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tfci import git
 from tfci.config.checkout import STATE
-from tfci.files import sha256, write_atomically
+from tfci.errors import FileError
+from tfci.files import replacing, sha256, write_atomically
 from tfci.machine import cleaning_up
 
-# Where TensorFlow has kept its version. git finds other edits, but not every checkout has git.
-_VERSION_FILES = (
-    "tensorflow/core/public/release_version.h",
-    "tensorflow/core/public/version.h",
-    "tensorflow/tensorflow.bzl",
-    "tensorflow/tf_version.bzl",
-    "tensorflow/tools/pip_package/setup.py",
-    "tensorflow/tools/pip_package/setup.py.tpl",
-)
-_LARGEST_SOURCE = 2**24
-_ABSENT, _UNKNOWN = "absent", "unknown"
-_HEARTBEAT_SECONDS = 0.05
+_FORMAT = 2
+_ABSENT = "absent"
+_UNKNOWN = "unknown"
+"""The step was still running, so what it left is not known."""
 
 
 def _state_of(path: Path) -> str:
+    if path.is_symlink():
+        return f"link to {path.readlink()}"
     return sha256(path) if path.is_file() else _ABSENT
+
+
+def _duplicate(source: Path, target: Path) -> None:
+    """Give a file a second name, which needs no free space, or else copy it."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:
+        shutil.copy(source, target, follow_symlinks=False)
 
 
 class Edits:
@@ -44,105 +47,41 @@ class Edits:
         self._left: dict[str, str] = {}
         """What the job left in each file."""
         if self._journal.exists():
-            self._left = json.loads(self._journal.read_bytes())["left"]
+            journal = json.loads(self._journal.read_bytes())
+            self._left = journal["left"]
+            if journal["format"] == 1:
+                self._migrate()
 
-    def _original(self, name: str) -> Path:
-        return self._folder / "originals" / name
-
-    def _save(self) -> None:
-        write_atomically(self._journal, json.dumps({"format": 1, "left": self._left}))
-
-    def _keep_original(self, name: str, content: bytes) -> None:
-        self._original(name).parent.mkdir(parents=True, exist_ok=True)
-        self._original(name).write_bytes(content)
-
-    def _top_files(self) -> set[str]:
-        return {path.name for path in self._root.iterdir() if path.is_file()}
+    def _migrate(self) -> None:
+        """Read a format 1 journal, which kept no modes, and listed files that no step named."""
+        for name, state in self._left.items():
+            if state == _UNKNOWN:
+                self._left[name] = _state_of(self._original(name))
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._root / name, self._original(name))
 
     @contextmanager
-    def watching(self, only: str = "") -> Iterator[None]:
-        """Note what the block does to the files whose names hold the pattern `only`."""
-
-        def watched(names: Iterable[str]) -> set[str]:
-            return {name for name in names if re.search(only, name.rpartition("/")[2])}
-
-        known = self._top_files() | set(git.modified(self._root))
-        for name in watched([*known, *_VERSION_FILES]) - self._left.keys():
-            path = self._root / name
-            if path.is_file() and path.stat().st_size <= _LARGEST_SOURCE:
-                self._keep_original(name, path.read_bytes())
-                self._left[name] = _UNKNOWN
-        self._left = dict.fromkeys(self._left, _UNKNOWN)
+    def watching(
+        self, named: Collection[str], may_edit: Callable[[str], bool] | None = None
+    ) -> Iterator[None]:
+        """Note what the block does to the `named` files, and to tracked ones that `may_edit`."""
+        modified = set(filter(may_edit, git.modified(self._root))) if may_edit else set()
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        for name in {*named, *modified} - self._left.keys():
+            self._keep_original(name)
+            self._left[name] = _state_of(self._original(name))
+        self._left.update(dict.fromkeys(named, _UNKNOWN))
         self._save()
-        try:
-            with self._heartbeat():
-                yield
-        finally:
-            with cleaning_up():
-                self._note_changes(
-                    watched(self._top_files()) - known, watched(git.modified(self._root)) - known
-                )
-
-    @contextmanager
-    def _heartbeat(self) -> Iterator[None]:
-        """After a kill, the journal's time tells the step's edits from later ones."""
-        over = threading.Event()
-
-        def beat() -> None:
-            while not over.wait(_HEARTBEAT_SECONDS):
-                self._journal.touch()
-
-        heart = threading.Thread(target=beat)
-        heart.start()
         try:
             yield
         finally:
-            over.set()
-            heart.join()
-
-    def _note_changes(self, created: set[str], newly_modified: set[str]) -> None:
-        for name in newly_modified - self._left.keys():
-            self._left[name] = _UNKNOWN
-            self._keep_original(name, git.committed_bytes(self._root, name))
-        names = {*self._left, *created}
-        states = {name: _state_of(self._root / name) for name in sorted(names)}
-        self._left = {
-            n: state for n, state in states.items() if state != _state_of(self._original(n))
-        }
-        self._save()
-
-    def _is_the_jobs(self, name: str) -> bool:
-        path = self._root / name
-        if self._left[name] != _UNKNOWN:
-            return _state_of(path) == self._left[name]
-        last_alive = self._journal.stat().st_mtime + 2 * _HEARTBEAT_SECONDS
-        return path.exists() and path.stat().st_mtime <= last_alive
-
-    def restore(self) -> list[str]:
-        """Put the old bytes back, and return a warning for each file that had to be left."""
-        warnings = []
-        for name in self._left:
-            path, original = self._root / name, self._original(name)
-            if _state_of(path) == _state_of(original):
-                continue
-            if not self._is_the_jobs(name):
-                warning = f"{name} has changed since the job began, so it is left as it is."
-                if original.exists():
-                    kept = self._root / STATE / "originals" / time.strftime("%Y%m%d-%H%M%S") / name
-                    kept.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(original, kept)
-                    warning += f" Its earlier bytes are in {kept}."
-                warnings.append(warning)
-            elif original.exists():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(original.read_bytes())
-            else:
-                path.unlink()
-        self.accept()
-        return warnings
+            with cleaning_up():
+                if may_edit:
+                    modified.update(filter(may_edit, git.modified(self._root)))
+                self._note_changes({*named, *modified})
 
     def originals(self) -> dict[str, bytes]:
-        """The earlier bytes of each edited file."""
+        """Return the earlier bytes of each edited file."""
         paths = {name: self._original(name) for name in self._left}
         return {name: path.read_bytes() if path.exists() else b"" for name, path in paths.items()}
 
@@ -151,3 +90,74 @@ class Edits:
         self._journal.unlink(missing_ok=True)
         shutil.rmtree(self._folder, ignore_errors=True)
         self._left = {}
+
+    def restore(self, say: Callable[[str], None], warn: Callable[[str], None]) -> None:
+        """Put the old bytes back, each file in one atomic step."""
+        for name, left in self._left.items():
+            try:
+                self._restore(name, left, say, warn)
+            except OSError as error:
+                raise FileError(
+                    f"Cannot put {name} back: {error.strerror}. It still holds the job's edit, and "
+                    f"the earlier bytes of each edited file are in {self._original('')}.",
+                    "Fix that, and the next run or `tfci clean` puts them back.",
+                ) from None
+        self.accept()
+
+    def _restore(
+        self, name: str, left: str, say: Callable[[str], None], warn: Callable[[str], None]
+    ) -> None:
+        path, original = self._root / name, self._original(name)
+        now, before = _state_of(path), _state_of(original)
+        if now == before:
+            return
+        if left not in (now, _UNKNOWN):
+            kept = f" Its earlier bytes are in {self._keep(original)}." if before != _ABSENT else ""
+            warn(f"{name} has changed since the job began, so it is left as it is.{kept}")
+            return
+        kept = f" The bytes that it replaces are in {self._keep(path)}." if now != _ABSENT else ""
+        if before == _ABSENT:
+            path.unlink()
+        else:
+            with replacing(path) as partial:
+                _duplicate(original, partial)
+                os.utime(partial, follow_symlinks=False)
+        (warn if left == _UNKNOWN else say)(f"Put {name} back as it was before the job.{kept}")
+
+    def _original(self, name: str) -> Path:
+        return self._folder / "originals" / name
+
+    def _save(self) -> None:
+        write_atomically(self._journal, json.dumps({"format": _FORMAT, "left": self._left}))
+
+    def _keep_original(self, name: str) -> None:
+        path, original = self._root / name, self._original(name)
+        original.unlink(missing_ok=True)
+        if _state_of(path) != _ABSENT:
+            original.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, original, follow_symlinks=False)
+            with suppress(PermissionError):  # Only root can, and only root needs to.
+                os.lchown(original, path.lstat().st_uid, path.lstat().st_gid)
+
+    def _keep(self, path: Path) -> Path:
+        """Keep a file's present bytes for good, where only this user can read them."""
+        folder = self._root / STATE / "kept"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        kept = folder / f"{path.name}.{'link' if path.is_symlink() else sha256(path)[:12]}"
+        kept.unlink(missing_ok=True)
+        _duplicate(path, kept)
+        return kept
+
+    def _note_changes(self, names: set[str]) -> None:
+        for name in names:
+            path, original = self._root / name, self._original(name)
+            if name not in self._left:  # It was as committed until this step.
+                original.parent.mkdir(parents=True, exist_ok=True)
+                original.write_bytes(git.committed_bytes(self._root, name))
+                with suppress(FileNotFoundError):
+                    shutil.copymode(path, original)
+            self._left[name] = _state_of(path)
+            if self._left[name] == _state_of(original):
+                del self._left[name]
+                original.unlink(missing_ok=True)
+        self._save()

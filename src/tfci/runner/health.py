@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfci.bazel.flags import LOCAL_RC_FILES
 from tfci.bazel.installing import tools_folder
-from tfci.config.bash import this_system
 from tfci.config.checkout import is_workspace
 from tfci.config.load import Config
 from tfci.config.matrix import target_system
 from tfci.docker.engine import engine_error
 from tfci.errors import MachineError, TfciError
-from tfci.machine import Machine, capture
+from tfci.machine import Machine, capture, this_system
 from tfci.sizes import human
+from tfci.upstream import LOCAL_RC_FILES
 
 _PATIENCE_SECONDS = 5
 _GIB = 2**30
@@ -39,7 +38,7 @@ class Answer:
     fix: str = ""
 
 
-def asking(name: str, question: Callable[[], str]) -> Answer:
+def run_probe(name: str, question: Callable[[], str]) -> Answer:
     try:
         return Answer(name, "ok", question())
     except TfciError as error:
@@ -80,8 +79,8 @@ def workspace(root: Path) -> Iterator[Answer]:
             yield Answer("bazelrc", "warning", found, "Move it aside to reproduce CI.")
 
 
-def program(name: str, path: str, fix: str) -> Answer:
-    found = shutil.which(name, path=path)
+def program(name: str, fix: str) -> Answer:
+    found = shutil.which(name)
     if not found:
         return Answer(name, "error", f"There is no {name} on PATH.", fix)
     if name == "bazel" and Path(found).parent == tools_folder():
@@ -89,10 +88,10 @@ def program(name: str, path: str, fix: str) -> Answer:
     return Answer(name, "ok", found)
 
 
-def bazel_version(root: Path, variables: dict[str, str]) -> Answer:
+def bazel_version(root: Path) -> Answer:
     fix = "Install Bazelisk as `bazel`: it fetches the version that a checkout asks for."
     try:
-        said = capture(["bazel", "--version"], cwd=root, env=variables, timeout=_PATIENCE_SECONDS)
+        said = capture(["bazel", "--version"], cwd=root, timeout=_PATIENCE_SECONDS)
         match = re.search(r"(?m)^bazel (\d+\.\d+\.\d+)", said.stdout)
     except MachineError:
         match = None
@@ -109,7 +108,7 @@ def bazel_version(root: Path, variables: dict[str, str]) -> Answer:
 def python(version: str, machine: Machine) -> Answer:
     from tfci.wheels.interpreter import find_python
 
-    return asking("python", lambda: find_python(version, machine))
+    return run_probe("python", lambda: find_python(version, machine))
 
 
 def resources(config: Config) -> Iterator[Answer]:
@@ -148,7 +147,7 @@ def engine(config: Config) -> Iterator[Answer]:
     if not (settings.docker_pull_enable or settings.docker_rebuild_enable):
         from tfci.docker.image import local_image
 
-        yield asking("image", lambda: local_image(settings.docker_image)[1])
+        yield run_probe("image", lambda: local_image(settings.docker_image)[1])
     if any(word.startswith("--gpus") for word in settings.docker_args):
         hook = shutil.which("nvidia-container-runtime-hook")
         if hook or "nvidia" in (info.get("Runtimes") or ()):

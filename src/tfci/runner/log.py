@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tfci.machine import COLOUR_CODE
-from tfci.masking import mask
+from tfci.masking import mask_message
 
 FILE_NAME = "script.log"
 MARK = "==tfci=="
@@ -57,7 +57,7 @@ class RunLog:
 
     @contextmanager
     def out_of_the_way(self) -> Iterator[None]:
-        """Upstream's setup.sh writes a log of its own, unmasked, over this one. Ours must win."""
+        """Move the log aside while a script runs that may write its own, unmasked, over it."""
         aside = self._path.replace(self._path.with_name(f"{FILE_NAME}.running"))
         try:
             yield
@@ -75,4 +75,4 @@ class RunLog:
 
 
 def encode(line: str) -> bytes:
-    return mask(line).encode(errors="surrogateescape") + b"\n"
+    return mask_message(line).encode(errors="surrogateescape") + b"\n"

@@ -1,46 +1,62 @@
-"""The checkout's source files, and a digest that changes when they do."""
+"""The checkout's source files: how they differ from its commit, and a digest of them."""
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from tfci import git
-from tfci.bazel.flags import LOCAL_RC_FILES
-from tfci.config.checkout import PROJECT_FILE, SCRIPTS, STATE
+from tfci import git, upstream
+from tfci.config.checkout import PROJECT_FILE, STATE
 from tfci.files import sha256
 
 _LARGEST_HASHED = 2**24
 
 
-def _is_made_by_jobs(name: str, output_dir: str) -> bool:
-    made = (f"{output_dir}/", f"{STATE}/", ".git/", "dist/", "bazel-", "MODULE.bazel.lock")
-    return name.startswith(made) or "__pycache__/" in name
+class SourceState(NamedTuple):
+    modified: list[str]
+    untracked: list[str]
+    digest: str
 
 
-def _walk(root: Path, output_dir: str) -> Iterator[str]:
-    for folder, subfolders, files in os.walk(root):
-        prefix = "" if folder == str(root) else f"{Path(folder).relative_to(root)}/"
-        subfolders[:] = [s for s in subfolders if not _is_made_by_jobs(f"{prefix}{s}/", output_dir)]
-        yield from (prefix + file for file in files)
+class Sources:
+    def __init__(self, root: Path, output_dir: Path) -> None:
+        self._root = root
+        folders = (os.path.relpath(output_dir, root), STATE, ".git", upstream.WHEEL_TEST_FOLDER)
+        self._made_by_jobs = (*(f"{folder}/" for folder in folders), "bazel-", "MODULE.bazel.lock")
 
+    def only_sources(self, names: Iterable[str]) -> list[str]:
+        return [
+            n for n in names if not n.startswith(self._made_by_jobs) and "__pycache__/" not in n
+        ]
 
-def all_files(root: Path, output_dir: Path) -> list[str]:
-    skipped = os.path.relpath(output_dir, root)
-    listed = git.paths(root, "ls-files", "--cached", "--others", "--exclude-standard")
-    return [name for name in listed or _walk(root, skipped) if not _is_made_by_jobs(name, skipped)]
+    def all_files(self) -> list[str]:
+        listed = git.paths(self._root, "ls-files", "--cached", "--others", "--exclude-standard")
+        return self.only_sources(listed or self._walk())
 
+    def modified_since(self, moment: float) -> list[str]:
+        """List the tracked files that differ from the commit and were changed after `moment`."""
+        paths = {name: self._root / name for name in self.only_sources(git.modified(self._root))}
+        return [
+            name for name, path in paths.items() if path.exists() and path.stat().st_ctime > moment
+        ]
 
-def sources_digest(root: Path, output_dir: Path, commit: str | None) -> str:
-    """Env files are left out: what they decide is compared as settings."""
-    skipped = os.path.relpath(output_dir, root)
-    names = [*git.modified(root), *git.untracked(root)] if commit else all_files(root, output_dir)
-    digest = hashlib.sha256(str(commit).encode())
-    for name in sorted({*names, *LOCAL_RC_FILES}):
-        if _is_made_by_jobs(name, skipped) or name.startswith((f"{SCRIPTS}/envs/", PROJECT_FILE)):
-            continue
-        digest.update(os.fsencode(f"{name}\0{_content(root / name)}\0"))
-    return digest.hexdigest()
+    def state(self, commit: str | None) -> SourceState:
+        modified = self.only_sources(git.modified(self._root))
+        untracked = self.only_sources(git.untracked(self._root))
+        names = [*modified, *untracked] if commit else self.all_files()
+        digest = hashlib.sha256(str(commit).encode())
+        for name in sorted({*names, *upstream.LOCAL_RC_FILES}):
+            # What env files decide is compared as settings.
+            if not name.startswith((f"{upstream.ENVS}/", PROJECT_FILE)):
+                digest.update(os.fsencode(f"{name}\0{_content(self._root / name)}\0"))
+        return SourceState(modified, untracked, digest.hexdigest())
+
+    def _walk(self) -> Iterator[str]:
+        for folder, subfolders, files in os.walk(self._root):
+            prefix = "" if folder == str(self._root) else f"{Path(folder).relative_to(self._root)}/"
+            subfolders[:] = [name for name in subfolders if self.only_sources([f"{prefix}{name}/"])]
+            yield from (prefix + file for file in files)
 
 
 def _content(path: Path) -> str:

@@ -1,4 +1,4 @@
-"""The checkout's state folder: the lock of a run, and its scratch space."""
+"""The checkout's state folder: its format, the lock of a run, and scratch space."""
 
 import os
 import shutil
@@ -10,7 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tfci.config.checkout import SCRATCH, STATE
-from tfci.errors import BusyError
+from tfci.errors import BusyError, MachineError
+from tfci.files import write_atomically
+
+FORMAT = 2
+"""A folder with no `format` file is at format 1."""
 
 
 @contextmanager
@@ -18,7 +22,6 @@ def locked(root: Path) -> Iterator[None]:
     """Hold the checkout. The system frees the lock however this process ends."""
     state = root / STATE
     state.mkdir(exist_ok=True)
-    (state / ".gitignore").write_text("*\n")
     lock = FileLock(state / "lock", timeout=0, is_singleton=True)
     holder = state / "holder"
     try:
@@ -32,13 +35,24 @@ def locked(root: Path) -> Iterator[None]:
     outermost = lock.lock_counter == 1
     try:
         if outermost:
-            holder.write_text(str(os.getpid()))
             shutil.rmtree(root / SCRATCH, ignore_errors=True)
+            _claim(state)
+            holder.write_text(str(os.getpid()))
         yield
     finally:
         if outermost:
             shutil.rmtree(root / SCRATCH, ignore_errors=True)
         lock.release()
+
+
+def _claim(state: Path) -> None:
+    marker = state / "format"
+    found = marker.read_text().strip() if marker.exists() else ""
+    if found.isdigit() and int(found) > FORMAT:
+        raise MachineError(f"A newer tfci wrote {state}, in format {found}.", "Upgrade tfci.")
+    if found != str(FORMAT):
+        write_atomically(state / ".gitignore", "*\n")
+        write_atomically(marker, f"{FORMAT}\n")
 
 
 @contextmanager

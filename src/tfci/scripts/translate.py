@@ -3,15 +3,15 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from tfci.config.checkout import SCRIPTS
+from tfci import common_steps as steps
 from tfci.config.load import Config
-from tfci.jobs import steps
-from tfci.plan import Bats, Bazel, CollectWheels, Command, Ref, StageFiles, Step
+from tfci.plan import Bats, Bazel, CollectWheels, Command, Ref, StageFiles, Step, Upload
 from tfci.scripts.trace import trace
+from tfci.upstream import SCRIPTS
 
 C = TypeVar("C", bound=Command)
 
@@ -29,23 +29,26 @@ def _translate(command: Command, config: Config) -> Iterator[Step]:
     program, text = Path(command.argv[0]).name, " ".join(command.argv)
     built = re.search(r"(?:^|[ /])(bazel-bin(?:/[^\s*/]+(?=[\s/]))*)", text)
     if program in ("bazel", "bazelisk"):
-        step = replace(_as(Bazel, command), globs=())
+        step = Bazel.like(command)
         # Bazel 9 has no such command, and a green run must not fail over a printout.
-        yield replace(step, may_fail=True) if step.verb == "analyze-profile" else step
+        yield replace(step, may_fail=True) if step.command.verb == "analyze-profile" else step
     elif program == "bats":
-        yield _as(Bats, command)
+        yield Bats.like(command)
     elif "rename_and_verify_wheels.sh" in text:
         yield steps.verify(config, Ref.BUILT_WHEELS)
     elif built and ".whl" in text and re.search(r"\bcp\b", text) and str(config.output_dir) in text:
         yield CollectWheels(folder=built[1], where=command.where)
     elif upload := _staging(command, config):
         yield upload
+    elif re.search(
+        r"\b(gsutil|gcloud storage)\b.* '?gs://\S*$|\btwine upload\b|\bdocker push\b", text
+    ):
+        yield Upload.like(command)
     else:
-        yield command
-
-
-def _as(kind: type[C], command: Command) -> C:
-    return kind(**{field.name: getattr(command, field.name) for field in fields(command)})
+        yield replace(
+            command,
+            edits_sources="update_version" in text or program in ("cp", "mv", "patch", "sed"),
+        )
 
 
 def _staging(command: Command, config: Config) -> StageFiles | None:

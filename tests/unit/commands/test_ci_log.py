@@ -24,7 +24,7 @@ def read(text):
 def test_noise_colour_time_stamps_and_chunk_edges_change_nothing(seed, monkeypatch):
     chance = random.Random(seed)
     clean = read("\n".join(LINES))
-    assert (clean.job, list(clean.failed_tests), list(clean.broken_targets)) == (
+    assert (clean.job.name, list(clean.failed_tests), list(clean.broken_targets)) == (
         "pycpp",
         ["//a:b_test"],
         ["@repo//c:d"],

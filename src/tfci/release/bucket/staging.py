@@ -1,11 +1,12 @@
 """Putting a job's outputs where `tfci upload` will find them."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfci.errors import SettingsError, TransferError, UsageError
+from tfci.evidence import Evidence
 from tfci.machine import Sink
 from tfci.release.bucket.checksums import LocalFile
 from tfci.release.bucket.credentials import google_credentials
@@ -27,14 +28,14 @@ class Staged:
 
 
 def stage_files(
-    files: Sequence[Path], uri: str, log: Sink, *, replace: bool = False
+    files: Mapping[Path, Evidence], uri: str, log: Sink, *, replace: bool = False
 ) -> list[Staged]:
     """Upload each file under its own name. Nothing is sent if any name holds other bytes.
 
     Google's libraries read the credentials and the emulator's address from `os.environ`.
     """
     folder, say = _staging_folder(uri), lines_to(log)
-    paths = _distinct(files)
+    paths = _distinct(list(files))
     local = each(LocalFile.read, paths)
     storage = Storage(google_credentials(""), say)
     present = storage.files(folder)

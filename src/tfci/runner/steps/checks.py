@@ -1,4 +1,4 @@
-"""The code checks. Each returns its results, so that one failure does not hide the next."""
+"""The code checks. Each records its result, so that one failure does not hide the next."""
 
 import re
 import time
@@ -6,13 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePath
+from typing import Any
 
 from tfci import git
 from tfci.errors import MachineError, StepError, UsageError
-from tfci.machine import Machine
+from tfci.masking import mask
 from tfci.plan import Bats, Lint
 from tfci.run_record import TestResult
-from tfci.runner.log import RunLog
+from tfci.runner.context import Context
+from tfci.runner.state import scratch
+from tfci.runner.steps.commands import expanded_argv, note_links
 
 _DEFAULT_BASES = ("origin/HEAD", "origin/main", "origin/master", "main", "master")
 _FILES_PER_COMMAND = 200
@@ -23,7 +26,7 @@ _TAP = re.compile(
 
 
 def case_clashes(paths: Iterable[str]) -> list[list[str]]:
-    """Group the files and folders that one case-blind folder could not hold side by side."""
+    """Group the files and folders whose names a case-insensitive file system would confuse."""
     names: set[str] = set()
     for path in paths:
         while path and path not in names:
@@ -36,10 +39,11 @@ def case_clashes(paths: Iterable[str]) -> list[list[str]]:
     return sorted(sorted(group) for group in groups.values() if len(group) > 1)
 
 
-def check_case(files: Iterable[str]) -> TestResult:
+def check_case(context: Context) -> None:
     started = time.monotonic()
-    clashes = "\n".join(" and ".join(group) for group in case_clashes(files))
-    return TestResult(
+    clashes = "\n".join(" and ".join(group) for group in case_clashes(context.sources.all_files()))
+    _record(
+        context,
         name="no names differ only in case",
         status="failed" if clashes else "passed",
         seconds=time.monotonic() - started,
@@ -70,13 +74,15 @@ def changed_files(root: Path, base: str) -> list[str]:
     return [name for name in [*names, *git.untracked(root)] if (root / name).is_file()]
 
 
-def lint(step: Lint, machine: Machine, root: Path, log: RunLog) -> TestResult:
+def lint(step: Lint, context: Context) -> None:
+    machine, root, log = context.machine(step), context.root, context.session.run_log
     name = " ".join(step.argv)
     changed = (PurePath(path) for path in changed_files(root, step.base))
     # The leading ./ keeps a file named like an option from being read as one.
     files = [f"./{p}" for p in changed if any(fnmatchcase(p.name, glob) for glob in step.patterns)]
     if not files:
-        return TestResult(name=name, status="skipped", log="no such file changed")
+        _record(context, name=name, status="skipped", log="no such file changed")
+        return
     started, complaints = time.monotonic(), []
     for first in range(0, len(files), _FILES_PER_COMMAND):
         argv = [*step.argv, *files[first : first + _FILES_PER_COMMAND]]
@@ -84,8 +90,9 @@ def lint(step: Lint, machine: Machine, root: Path, log: RunLog) -> TestResult:
         if done.code == 127:
             raise MachineError(f"{step.argv[0]} is not installed.", f"Put {step.argv[0]} on PATH.")
         if done.code:
-            complaints += done.output.splitlines() or [f"exit code {done.code}"]
-    return TestResult(
+            complaints += mask(done.output).splitlines() or [f"exit code {done.code}"]
+    _record(
+        context,
         name=name,
         status="failed" if complaints else "passed",
         seconds=time.monotonic() - started,
@@ -93,17 +100,18 @@ def lint(step: Lint, machine: Machine, root: Path, log: RunLog) -> TestResult:
     )
 
 
-def bats(step: Bats, machine: Machine, root: Path, scratch: Path, log: RunLog) -> list[TestResult]:
+def run_bats(step: Bats, context: Context) -> None:
+    root, (runner, sink) = context.root, context.runner(step)
     _require_base(step, root)
     results: list[TestResult] = []
 
     def listen(lines: bytes) -> None:
-        log.write(lines)
+        sink(lines)
         for line in lines.decode(errors="replace").splitlines():
             if match := _TAP.fullmatch(line):
                 verdict, name, milliseconds, skipped = match.groups()
                 result = TestResult(
-                    name=name, status="passed", seconds=int(milliseconds or 0) / 1000
+                    name=name, status="passed", seconds=int(milliseconds or 0) / 1000, is_check=True
                 )
                 result.status = "failed" if verdict != "ok" else "skipped" if skipped else "passed"
                 results.append(result)
@@ -111,13 +119,19 @@ def bats(step: Bats, machine: Machine, root: Path, scratch: Path, log: RunLog) -
                 results[-1].log += line[2:] + "\n"
 
     # The suites run `git config --system`, which must not reach the machine's own file.
-    env = {**step.env, "GIT_CONFIG_SYSTEM": str(scratch / "gitconfig")}
-    done = machine.run(step.argv, cwd=step.cwd or root, env=env, sink=listen)
+    with scratch(root) as folder:
+        env = {**step.env, "GIT_CONFIG_SYSTEM": str(folder / "gitconfig")}
+        done = runner.run(expanded_argv(step, context), cwd=step.cwd or root, env=env, sink=listen)
+    note_links(step, done.code, context)
     if done.code == 127:
         raise MachineError("bats is not installed.", "Install bats, or run in the CI container.")
     if done.code and not any(result.status == "failed" for result in results):
         raise StepError(f"bats exited {done.code} before any test failed.", "See its output above.")
-    return results
+    context.session.record.tests += results
+
+
+def _record(context: Context, **result: Any) -> None:
+    context.session.record.tests.append(TestResult(**result, is_check=True))
 
 
 def _require_base(step: Bats, root: Path) -> None:

@@ -1,50 +1,124 @@
-"""Bringing what a build made, and nothing older, into the output folder."""
+"""The steps that bring what a build made, and nothing older, into the output folder."""
 
+import os
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+import sys
 from pathlib import Path
 
 from tfci import plan
 from tfci.bazel.events import Events, local_path
-from tfci.bazel.invoking import Outcome
-from tfci.config.load import Config
 from tfci.errors import StepError
+from tfci.files import replacing
 from tfci.machine import Host, Machine
-from tfci.runner import output_folder
-from tfci.runner.ledger import read_ledger
-from tfci.runner.recorder import Recorder
+from tfci.runner.context import Build, Context
+from tfci.runner.inventory import VERIFY_CHECK
 from tfci.runner.state import scratch
-from tfci.runner.steps.verifying import judge
+from tfci.runner.steps.bazel import run_bazel
+from tfci.runner.steps.verifying import inspect_built
+from tfci.wheels.threads import thread_pool
+
+_FIND_NEWER = 'shopt -s globstar; for f in "$1"/**/*.whl; do [[ $2 -nt $f ]] || echo "$f"; done'
 
 
-@dataclass(frozen=True)
-class Build:
-    step: plan.Bazel
-    events: Events
-    machine: Machine
-    started: Path
-    """A file as old as the build."""
-    run: Callable[[plan.Bazel], Outcome]
+def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
+    build = _last_build(context, ".whl")
+    wheels = _outputs_of(build, context, ".whl") or _newer_wheels(build, step.folder, context)
+    if not wheels:
+        raise _nothing_built(build, "wheel")
+    context.outputs.set_earlier_wheels_aside()
+    _collect({wheel.name: wheel for wheel in wheels}, context.machine(build.step), context)
 
-    def files(self, *suffixes: str) -> list[Path]:
-        """The outputs of these kinds, fetched first if a remote build left them remote."""
-        paths = self._on_disk(self.events, suffixes)
-        if paths is None:
-            fetched = self.run(self.step.with_flag("--remote_download_toplevel"))
-            paths = self._on_disk(fetched.events, suffixes)
-        if paths is None:
-            raise StepError(
-                "Bazel reported outputs that are not on this disk.",
-                "Take --remote_download_* and --nobuild out of the settings.",
-            )
-        return paths
 
-    def _on_disk(self, events: Events, suffixes: tuple[str, ...]) -> list[Path] | None:
-        uris = [uri for name, uri in events.artifacts if name.endswith(suffixes)]
+def collect_archives(step: plan.CollectArchives, context: Context) -> None:
+    build = _last_build(context, ".tar.gz", ".zip")
+    archives = {}
+    for archive in _outputs_of(build, context, ".tar.gz", ".zip"):
+        extension = ".zip" if archive.suffix == ".zip" else ".tar.gz"
+        archives[f"{archive.name.removesuffix(extension)}{step.suffix}{extension}"] = archive
+    if not archives:
+        raise _nothing_built(build, ".tar.gz or .zip archive")
+    _collect(archives, context.machine(build.step), context)
+
+
+def retag(step: plan.Retag, context: Context) -> None:
+    if step.folder:
+        made = sorted(step.folder.glob("*.whl"))
+    else:
+        made = _outputs_of(_last_build(context, ".whl"), context, ".whl")
+    if len(made) != 1 or not made[0].name.endswith("-none-any.whl"):
+        names = ", ".join(wheel.name for wheel in made) or "no wheel"
+        raise StepError(f"The build made {names}.", "It must make one *-none-any.whl.")
+    with scratch(context.root) as folder:
+        pure = folder / "pure" / made[0].name
+        _copy_out(context.machine(step), made[0], pure)
+        wheels = [_retagged(pure, tag, folder) for tag in dict.fromkeys(step.tags)]
+        waived = {wheel.name: inspect_built(wheel, context) for wheel in wheels}
+        context.outputs.set_earlier_wheels_aside()
+        _collect({wheel.name: wheel for wheel in wheels}, Host(), context)
+    for name, waivers in waived.items():
+        context.outputs.mark_verified(
+            context.outputs.folder / name, [VERIFY_CHECK, "inspect"], waivers
+        )
+
+
+def _collect(files: dict[str, Path], machine: Machine, context: Context) -> None:
+    with thread_pool(1) as pool:
+        origin = pool.submit(context.origin)
+        for name, source in files.items():
+            target = context.outputs.folder / name
+            context.outputs.make_room(target)
+            _copy_out(machine, source, target)
+            context.outputs.add_built(target, origin.result(), needs_verifying=True)
+
+
+def _last_build(context: Context, *suffixes: str) -> Build:
+    """Return the latest build that made such a file, or else the latest."""
+    if not context.builds:
+        raise StepError("There is no Bazel build to collect from.", "Build before copying.")
+    makers = [build for build in context.builds if _uris(build.events, suffixes)]
+    return (makers or context.builds)[-1]
+
+
+def _uris(events: Events, suffixes: tuple[str, ...]) -> list[str]:
+    return [uri for name, uri in events.artifacts if name.endswith(suffixes)]
+
+
+def _outputs_of(build: Build, context: Context, *suffixes: str) -> list[Path]:
+    """List a build's outputs of these kinds, fetching them if a remote build left them remote."""
+
+    def on_disk(events: Events) -> list[Path] | None:
+        uris = _uris(events, suffixes)
         paths = [path for path in map(local_path, uris) if path]
-        present = len(paths) == len(uris) and not (paths and self.machine.run(["ls", *paths]).code)
-        return paths if present else None
+        absent = len(paths) < len(uris) or (paths and machine.run(["ls", *paths]).code)
+        return None if absent else paths
+
+    machine = context.machine(build.step)
+    if (paths := on_disk(build.events)) is None:
+        fetch = build.step.with_flags("--remote_download_toplevel")
+        paths = on_disk(run_bazel(fetch, context).events)
+    if paths is None:
+        raise StepError(
+            "Bazel reported outputs that are not on this disk.",
+            "Take --remote_download_* and --nobuild out of the settings.",
+        )
+    return paths
+
+
+def _newer_wheels(build: Build, folder: str, context: Context) -> list[Path]:
+    """Find the wheels written since the start of a build that declares none."""
+    with scratch(context.root) as place:
+        (marker := place / "started").touch()
+        os.utime(marker, (build.started, build.started))
+        search: list[str | Path] = [
+            "bash",
+            "-c",
+            _FIND_NEWER,
+            "tfci",
+            context.root / folder,
+            marker,
+        ]
+        found = context.machine(build.step).run(search).output.splitlines()
+    return [Path(line) for line in found if line.endswith(".whl") and ".runfiles/" not in line]
 
 
 def _nothing_built(build: Build, what: str) -> StepError:
@@ -54,66 +128,23 @@ def _nothing_built(build: Build, what: str) -> StepError:
     )
 
 
-def _clear_earlier_wheels(config: Config, recorder: Recorder) -> None:
-    """Later steps take `*.whl` from these two folders, and must find only this run's."""
-    ledger, current = read_ledger(config.root), recorder.output_paths()
-    for wheel in sorted(set(config.output_dir.glob("*.whl")) - set(current)):
-        role = ledger.role_of(wheel)
-        moved = output_folder.move_into(config.output_dir / output_folder.EARLIER, wheel, ledger)
-        recorder.run_log.say(f"Moved the earlier {wheel.name} to {moved.parent}.")
-        if role:
-            recorder.own([moved], role)
-    for wheel in (config.root / "dist").glob("*.whl") if not current else ():
-        if ledger.role_of(wheel):
-            wheel.unlink()
+def _copy_out(machine: Machine, source: Path, target: Path) -> None:
+    """Copy through the machine, as only a container can see its own Bazel outputs."""
+    with replacing(target) as partial:
+        # Writing into a file of our own keeps Bazel's read-only mode off the copy.
+        partial.touch()
+        done = machine.run(["cp", source, partial])
+        if done.code:
+            raise StepError(f"Cannot copy {source.name}: {done.output.strip()}", "Check the disk.")
 
 
-def collect_wheels(
-    step: plan.CollectWheels, build: Build, config: Config, recorder: Recorder
-) -> None:
-    wheels = build.files(".whl") or output_folder.newer_wheels(
-        build.machine, config.root / step.folder, build.started
-    )
-    if not wheels:
-        raise _nothing_built(build, "wheel")
-    _clear_earlier_wheels(config, recorder)
-    for name, wheel in {wheel.name: wheel for wheel in wheels}.items():
-        target = config.output_dir / name
-        output_folder.copy_out(build.machine, wheel, target)
-        recorder.add_output(target)
-        recorder.record.unverified.append(str(target))
-
-
-def collect_archives(
-    step: plan.CollectArchives, build: Build, config: Config, recorder: Recorder
-) -> None:
-    archives = build.files(".tar.gz", ".zip")
-    if not archives:
-        raise _nothing_built(build, ".tar.gz or .zip archive")
-    for archive in archives:
-        extension = ".zip" if archive.suffix == ".zip" else ".tar.gz"
-        target = (
-            config.output_dir / f"{archive.name.removesuffix(extension)}{step.suffix}{extension}"
-        )
-        output_folder.copy_out(build.machine, archive, target)
-        recorder.add_output(target)
-
-
-def retag(
-    step: plan.Retag, build: Build | None, config: Config, recorder: Recorder, host: Host
-) -> None:
-    from tfci.wheels.inspection import inspect_wheel
-
-    with scratch(config.root) as folder:
-        made = build.files(".whl") if build else sorted((step.folder or folder).glob("*.whl"))
-        if len(made) != 1 or not made[0].name.endswith("-none-any.whl"):
-            names = ", ".join(wheel.name for wheel in made) or "no wheel"
-            raise StepError(f"The build made {names}.", "It must make one *-none-any.whl.")
-        pure = folder / "pure" / made[0].name
-        output_folder.copy_out(build.machine if build else host, made[0], pure)
-        wheels = [output_folder.retag(pure, tag, folder, host) for tag in dict.fromkeys(step.tags)]
-        for wheel in wheels:
-            judge(wheel, inspect_wheel(wheel).findings, config, recorder)
-        _clear_earlier_wheels(config, recorder)
-        for wheel in wheels:
-            recorder.add_output(Path(shutil.move(wheel, config.output_dir / wheel.name)))
+def _retagged(pure: Path, tag: str, folder: Path) -> Path:
+    """Return a copy of the wheel, in `folder`, under another tag."""
+    copy = Path(shutil.copyfile(pure, folder / pure.name))
+    python, abi, platform = tag.split("-")
+    tags = [f"--python-tag={python}", f"--abi-tag={abi}", f"--platform-tag={platform}"]
+    done = Host().run([sys.executable, "-I", "-m", "wheel", "tags", "--remove", *tags, copy])
+    if done.code:
+        reason = (done.output.strip().splitlines() or [""])[-1]
+        raise StepError(f"Cannot retag {pure.name} as {tag}: {reason}", "Run `tfci inspect` on it.")
+    return folder / done.output.split()[-1]

@@ -1,41 +1,89 @@
-"""The step that stages files."""
+"""The steps that upload a run's files, once their evidence allows it."""
 
 from pathlib import Path
 
 from tfci import plan
-from tfci.config.load import Config
 from tfci.errors import UsageError
-from tfci.runner.ledger import read_ledger
-from tfci.runner.recorder import Recorder
+from tfci.evidence import Evidence
+from tfci.runner.context import Context
+from tfci.runner.steps.commands import expanded_argv, run_program
 
 
-def _files_of(step: plan.StageFiles, config: Config, outputs: list[Path]) -> list[Path]:
+def stage_files(step: plan.StageFiles, context: Context) -> None:
+    from tfci.release.bucket import staging
+
+    files = _files_of(step, context)
+    if step.files == plan.Ref.OUTPUT_FOLDER:
+        for path in files:
+            _require_proof(path, context)
+    evidence = {path: _evidence_for(path, context, step.allow_failed) for path in files}
+    context.outputs.inventory.save()
+    staged = staging.stage_files(evidence, step.uri, context.session.log, replace=step.replace)
+    for path, result in zip(files, staged, strict=True):
+        context.outputs.entry(path).staged_at = result.uri
+
+
+def run_upload(step: plan.Upload, context: Context) -> None:
+    argv = expanded_argv(step, context)
+    # gsutil expands a quoted pattern itself.
+    named = (Path(step.cwd or context.root, word) for word in argv[1:])
+    patterns = [str(path) for path in named]
+    for path in context.outputs.paths:
+        if path.is_file() and any(path.match(p) or path.is_relative_to(p) for p in patterns):
+            _evidence_for(path, context, allow_failed=False)
+    run_program(step, argv, context)
+
+
+def _files_of(step: plan.StageFiles, context: Context) -> list[Path]:
     if isinstance(step.files, tuple):
         return list(step.files)
-    files = sorted({path for pattern in step.patterns for path in config.output_dir.glob(pattern)})
+    folder = context.outputs.folder
+    files = {path for pattern in step.patterns for path in folder.glob(pattern) if path.is_file()}
     if step.files == plan.Ref.OUTPUTS:
-        return [path for path in files if path in outputs]
-    ledger = read_ledger(config.root)
-    if unproven := [path.name for path in files if ledger.role_of(path) == "unproven"]:
-        raise UsageError(
-            f"The run that made {', '.join(unproven)} did not pass all its tests.",
-            "Finish that job, or name the files to stage them all the same.",
-        )
-    return files
-
-
-def stage(step: plan.StageFiles, config: Config, recorder: Recorder) -> None:
-    config.share_with_libraries()
-    from tfci.release.bucket.staging import stage_files
-
-    files = _files_of(step, config, recorder.output_paths())
+        files.intersection_update(context.outputs.paths)
     if not files:
         raise UsageError(
-            f"There is no {' or '.join(step.patterns)} to stage in {config.output_dir}.",
+            f"There is no {' or '.join(step.patterns)} to stage in {folder}.",
             "Build first, or name the files.",
         )
-    # Every test is behind this step, so after a failed transfer `tfci stage` may finish it.
-    recorder.vouch()
-    staged = stage_files(files, step.uri, recorder.log, replace=step.replace)
-    for path, result in zip(files, staged, strict=True):
-        recorder.note_staged(path, result.size, result.sha256, result.uri)
+    return sorted(files)
+
+
+def _evidence_for(path: Path, context: Context, allow_failed: bool) -> Evidence:
+    """Return a file's evidence, and refuse the file if a check has not let it through."""
+    evidence = context.outputs.evidence(path) or Evidence()
+    if failed := evidence.checks_that("failed", "unfinished"):
+        results = ", ".join(f"{check} ({evidence.checks[check]})" for check in failed)
+        if not allow_failed:
+            raise UsageError(
+                f"{path.name} has not passed these checks: {results}. Nothing was staged.",
+                "Run its job again until they pass, with no_upload if it stages before it tests. "
+                "To stage it all the same, use `tfci stage --allow-failed FILE`.",
+            )
+        evidence.overridden = failed
+        context.session.warn(f"{path.name} is staged in spite of: {results}.")
+    elif not evidence.origin:
+        context.session.warn(f"{path.name} is staged as unproven: no run here built it.")
+    elif (pending := evidence.checks_that("pending")) and path not in context.outputs.paths:
+        context.session.warn(f"{path.name} is staged as unproven: it awaits {', '.join(pending)}.")
+    return evidence
+
+
+def _require_proof(path: Path, context: Context) -> None:
+    """Refuse a file that nobody named, unless a run at this commit has finished with it."""
+    evidence, head = context.outputs.evidence(path), context.session.record.commit
+    written = context.outputs.inventory.files.get(path)
+    commit = evidence.origin.commit if evidence and evidence.origin else written and written.commit
+    if not evidence:
+        problem = f"No run of tfci has seen {path.name}."
+    elif commit != head:
+        problem = f"{path.name} is from commit {str(commit)[:12]}, and HEAD is {str(head)[:12]}."
+    elif not evidence.checks_that("failed", "unfinished") and evidence.checks_that("pending"):
+        checks = ", ".join(evidence.checks_that("pending"))
+        problem = f"The run that made {path.name} did not pass all its tests: it awaits {checks}."
+    else:
+        return
+    raise UsageError(
+        f"{problem} Nothing was staged.",
+        "Run its job again, or move it out of the output folder, or name the files to stage.",
+    )

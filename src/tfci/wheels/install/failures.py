@@ -2,6 +2,8 @@
 
 import signal
 
+from tfci.masking import mask
+
 _SHOWN_LINES = 15
 
 
@@ -13,6 +15,6 @@ def describe_exit(code: int) -> str:
 
 def last_lines(output: str) -> str:
     """After a crash, what matters is the end of the output and the start of the stack dump."""
-    said, fatal, dump = output.partition("Fatal Python error")
+    said, fatal, dump = mask(output).partition("Fatal Python error")
     lines = said.strip().splitlines()[-_SHOWN_LINES:] + (fatal + dump).splitlines()[:_SHOWN_LINES]
     return "\n".join(f"  {line}" for line in lines)

@@ -1,0 +1,69 @@
+"""Writing a run's log, record and reports into a folder that may hold the user's files too."""
+
+from pathlib import Path
+
+from tfci import run_record
+from tfci.files import write_atomically
+from tfci.report import junit, page
+from tfci.run_record import Record
+from tfci.runner import log
+from tfci.runner.inventory import inventory_of
+from tfci.runner.outputs import Outputs
+
+_JUNIT, _RESULTSTORE, _PAGE = (
+    "junit.xml",
+    "Bazel_Test_and_Build_Results/sponge_log.xml",
+    "index.html",
+)
+# The list of outputs can be lost, as to `git clean`. These marks still tell tfci's own reports.
+_MARKS = (log.MARK.encode(), b'"tfci_version"', junit.MARK.encode(), page.MARK.encode())
+
+
+def _is_report(path: Path, root: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        head = stream.read(400)
+    return any(mark in head for mark in _MARKS) or inventory_of(root).owns(path)
+
+
+def _spare(path: Path) -> Path:
+    """Return the name that a report takes where the user has a file under its own."""
+    return path.with_name(f"tfci-{path.name}")
+
+
+def withdraw_reports(root: Path, folder: Path) -> None:
+    """Remove an earlier run's verdicts, which would pass for the next run's."""
+    for name in (run_record.FILE_NAME, _JUNIT, _RESULTSTORE, _PAGE):
+        for path in (folder / name, _spare(folder / name)):
+            if _is_report(path, root):
+                path.unlink()
+
+
+def claim_log(outputs: Outputs) -> Path:
+    """Free the names of the log and the record, which programs rely on. Return the log's path."""
+    outputs.folder.mkdir(parents=True, exist_ok=True)
+    for name in (log.FILE_NAME, run_record.FILE_NAME):
+        if not _is_report(outputs.folder / name, outputs.inventory.root):
+            outputs.make_room(outputs.folder / name)
+    return outputs.folder / log.FILE_NAME
+
+
+def write_reports(record: Record, outputs: Outputs, *, html: bool) -> None:
+    written = [outputs.folder / run_record.FILE_NAME]
+    texts = {
+        _JUNIT: junit.run_report(record),
+        _RESULTSTORE: junit.resultstore_report(record),
+        _PAGE: page.render(record) if html else None,
+    }
+    for name, text in texts.items():
+        path = outputs.folder / name
+        if text and path.exists() and not _is_report(path, outputs.inventory.root):
+            note = f"{path} is not tfci's, so the report is in {_spare(path).name}."
+            record.warnings.append(note)
+            path = _spare(path)
+        if text:
+            write_atomically(path, text)
+            written.append(path)
+    write_atomically(written[0], record.model_dump_json(indent=1) + "\n")
+    outputs.register(*written)

@@ -1,0 +1,47 @@
+"""Handing each step to its handler."""
+
+from typing import assert_never
+
+from tfci import plan
+from tfci.runner.context import Context
+from tfci.runner.steps import bazel, checks, collecting, commands, containers, staging, verifying
+
+
+def run_step(step: plan.Step, context: Context) -> None:
+    assert not (step.uploads and context.plan.read_only), "a read-only plan has no such step"
+    context.session.run_log.say(f"+ {step.describe()}")
+    match step:
+        case plan.Command():
+            commands.run_command(step, context)
+        case plan.Script():
+            commands.run_script(step, context)
+        case plan.Bazel():
+            bazel.run_bazel(step, context)
+        case plan.UpdateLock():
+            bazel.update_lock(step, context)
+        case plan.Docker():
+            containers.run_docker(step, context)
+        case plan.StartContainer():
+            containers.start_container(step, context)
+        case plan.CollectWheels():
+            collecting.collect_wheels(step, context)
+        case plan.CollectArchives():
+            collecting.collect_archives(step, context)
+        case plan.Retag():
+            collecting.retag(step, context)
+        case plan.Verify():
+            verifying.verify_wheels(step, context)
+        case plan.CheckArchives():
+            verifying.check_archives(step, context)
+        case plan.StageFiles():
+            staging.stage_files(step, context)
+        case plan.Upload():
+            staging.run_upload(step, context)
+        case plan.Bats():
+            checks.run_bats(step, context)
+        case plan.CheckCase():
+            checks.check_case(context)
+        case plan.Lint():
+            checks.lint(step, context)
+        case _:
+            assert_never(step)
