@@ -68,6 +68,13 @@ def oracle(session):
 
 
 @nox.session
+def fuzz(session):
+    """Compare tfci with real bash on random scripts: nox -s fuzz -- [COUNT [FIRST_SEED]]."""
+    install(session)
+    session.run("python", "tests/bash_fuzz.py", *session.posargs, env=WITH_RIG)
+
+
+@nox.session
 def benchmark(session):
     """Measure beside the peers: nox -s benchmark -- --tensorflow CHECKOUT [SUITE...]."""
     install(session, "test")

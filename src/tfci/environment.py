@@ -28,6 +28,11 @@ def applied(variables: Mapping[str, str]) -> Iterator[None]:
         _replace(_inherited.pop())
 
 
+def difference(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    """Return the variables to set, and with None to unset, to get from `before` to `after`."""
+    return {n: after.get(n) for n in sorted({*before, *after}) if before.get(n) != after.get(n)}
+
+
 def forget_git_location() -> None:
     _replace(without_git_location(os.environ))
 

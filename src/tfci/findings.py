@@ -54,6 +54,13 @@ def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     return [finding for finding in findings if finding.severity == "error"]
 
 
+def waive(findings: Iterable[Finding], waivers: Collection[Waiver]) -> list[Finding]:
+    return [
+        replace(found, severity="waived") if any(w.covers(found) for w in waivers) else found
+        for found in findings
+    ]
+
+
 def judge(
     what: str,
     findings: Iterable[Finding],
@@ -62,11 +69,7 @@ def judge(
     failure: type[TfciError] = InspectionError,
 ) -> list[Finding]:
     """Apply the waivers, show the findings, and raise `failure` if an error is left."""
-    judged = [
-        replace(found, severity="waived") if any(w.covers(found) for w in waivers) else found
-        for found in findings
-    ]
-    show(judged)
+    show(judged := waive(findings, waivers))
     if not (errors := errors_in(judged)):
         return judged
     fix = "Follow the fix of each error, then run again."

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, Self, final
 
 from tfci.bazel.flags import CommandLine
-from tfci.masking import mask
+from tfci.masking import mask, mask_variable
 from tfci.wheels.options import VerifyOptions
 
 Where = Literal["host", "container"]
@@ -60,6 +60,11 @@ class BaseStep:
         return False
 
     @property
+    def is_held_for_tests(self) -> bool:
+        """Whether it uploads the job's outputs, and so waits for the tests that follow it."""
+        return False
+
+    @property
     def is_independent_of_uploads(self) -> bool:
         """Whether an upload that comes before it may wait until after it."""
         return self.phase == Phase.VERIFY
@@ -99,7 +104,8 @@ class Program(BaseStep):
         return " ".join(quoted) + (" || true" if self.may_fail else "")
 
     def as_json(self) -> dict[str, Any]:
-        return super().as_json() | {"argv": self.shown_argv}
+        env = {name: value and mask_variable(name, value) for name, value in self.env.items()}
+        return super().as_json() | {"argv": self.shown_argv} | ({"env": env} if env else {})
 
 
 @final
@@ -108,6 +114,50 @@ class Command(Program):
     kind = "command"
     edits_sources: bool = False
     """What it does to the checkout's files is undone when the job ends."""
+    note: str = ""
+    """A warning to give when it runs."""
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Print(BaseStep):
+    """What a traced script echoes."""
+
+    kind = "print"
+    is_independent_of_uploads = True
+    text: str
+
+    def describe(self) -> str:
+        return f"echo {shlex.quote(mask(self.text))}"
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Live(Program):
+    """A checkout's script that is not plain, and so runs in real bash."""
+
+    kind = "live"
+    phase = Phase.SCRIPT
+    place: str
+    construct: str
+    certain: "tuple[Step, ...]" = field(default=(), repr=False)
+    """The steps before `place`, for a dry run to show."""
+    changes: "tuple[Callable[[Step], Iterable[Step]], ...]" = field(default=(), repr=False)
+    """What `Plan.with_steps` has done, to do to each step that the script turns out to run."""
+    checks: "tuple[Verify | CheckArchives, ...]" = field(default=(), repr=False)
+    """What to run on the files that the script leaves unchecked."""
+    ends_after_build: bool = False
+
+    def changed(self, steps: "Iterable[Step]") -> "list[Step]":
+        for change in self.changes:
+            steps = [new for step in steps for new in change(step)]
+        return list(steps)
+
+    def describe(self) -> str:
+        return (
+            f"{super().describe()} runs live, as {self.place} has {self.construct}. What follows "
+            "cannot be foreseen or resumed, and files are staged when the script says."
+        )
 
 
 @final
@@ -185,8 +235,16 @@ class Upload(Program):
     """A script's own command that may upload, and that tfci's staging cannot stand in for."""
 
     kind = "upload"
-    phase = Phase.STAGE
     uploads = True
+    sends_outputs: bool = False
+
+    @property
+    def phase(self) -> Phase | None:
+        return Phase.STAGE if self.sends_outputs else None
+
+    @property
+    def is_held_for_tests(self) -> bool:
+        return self.sends_outputs
 
 
 @final
@@ -207,6 +265,9 @@ class CollectWheels(BaseStep):
     kind = "collect-wheels"
     folder: str = "bazel-bin"
     """Where to look for new files if Bazel's events name none."""
+    pattern: str = "*.whl"
+    instead_of: Command | None = field(default=None, repr=False)
+    """The script's own copy, which runs if tfci has seen no build."""
 
     def describe(self) -> str:
         return "copy the wheels that this build made to the output folder"
@@ -229,6 +290,7 @@ class Verify(BaseStep):
     phase = Phase.VERIFY
     wheels: Ref | tuple[Path, ...]
     options: VerifyOptions = field(repr=False)
+    env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
 
     def describe(self) -> str:
         return f"verify {_named(self.wheels)}: {', '.join(self.options.checks().values())}"
@@ -264,7 +326,7 @@ class CheckArchives(BaseStep):
 class StageFiles(BaseStep):
     kind = "stage"
     phase = Phase.STAGE
-    uploads = True
+    uploads = is_held_for_tests = True
     files: Ref | tuple[Path, ...]
     uri: str
     patterns: tuple[str, ...] = ("*",)
@@ -301,8 +363,9 @@ class Lint(BaseStep):
 
 
 Step = (
-    Command | Bazel | UpdateLock | Script | Bats | Docker | Upload | StartContainer | CollectWheels
-    | CollectArchives | Verify | Retag | CheckArchives | StageFiles | CheckCase | Lint
+    Command | Print | Live | Script | Bazel | UpdateLock | Bats | Docker | Upload | StartContainer
+    | CollectWheels | CollectArchives | Verify | Retag | CheckArchives | StageFiles | CheckCase
+    | Lint
 )  # fmt: skip
 """Every kind of step that a plan may hold. mypy insists that the runner handles each."""
 
@@ -313,8 +376,13 @@ class Stage:
     phase: Phase
     steps: tuple[Step, ...]
 
+    @property
+    def shown_steps(self) -> list[Step]:
+        """The steps, with those that a live script is certain to run before that script."""
+        return [s for step in self.steps for s in (*getattr(step, "certain", ()), step)]
+
     def as_json(self) -> dict[str, Any]:
-        steps = [step.as_json() for step in self.steps]
+        steps = [step.as_json() for step in self.shown_steps]
         return {"name": self.name, "phase": self.phase, "steps": steps}
 
 
@@ -328,16 +396,27 @@ class Plan:
     """No step may upload, and Bazel may not write to a remote cache."""
     use_real_result: bool = False
     """Where Bazel fails only to upload its results, go by the result in its events."""
+    is_free_form: bool = False
+    """It is a script that is no job: its exit code passes through, and so do its edits unless it
+    runs Bazel on them."""
 
     def steps(self) -> Iterator[Step]:
         return (step for stage in self.stages for step in stage.steps)
 
     def has(self, kind: type[BaseStep], where: Where | None = None) -> bool:
-        return any(isinstance(step, kind) and where in (None, step.where) for step in self.steps())
+        steps = (step for stage in self.stages for step in stage.shown_steps)
+        return any(isinstance(step, kind) and where in (None, step.where) for step in steps)
 
     def with_steps(self, change: Callable[[Step], Iterable[Step]]) -> "Plan":
         """Replace each step by what `change` yields for it, and drop stages left empty."""
-        stages = (replace(s, steps=tuple(chain(*map(change, s.steps)))) for s in self.stages)
+
+        def apply(step: Step) -> Iterable[Step]:
+            if isinstance(step, Live):
+                certain = tuple(chain(*map(change, step.certain)))
+                step = replace(step, certain=certain, changes=(*step.changes, change))
+            return change(step)
+
+        stages = (replace(s, steps=tuple(chain(*map(apply, s.steps)))) for s in self.stages)
         return replace(self, stages=tuple(stage for stage in stages if stage.steps))
 
     def with_bazel_flags(self, *flags: str) -> "Plan":

@@ -8,6 +8,7 @@ DEFAULT_ENV = "ci_default"
 UTILITIES = SCRIPTS / "utilities"
 SETUP = UTILITIES / "setup.sh"
 VERIFY = UTILITIES / "rename_and_verify_wheels.sh"
+WINDOWS_HELPERS = UTILITIES / "windows.sh"
 GET_VERSIONS = UTILITIES / "get_versions.sh"
 REQUIREMENTS_UPDATER = SCRIPTS / "requirements_updater"
 

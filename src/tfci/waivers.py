@@ -3,7 +3,13 @@
 from collections.abc import Iterable
 
 from tfci.errors import SettingsError, TfciError, UsageError
-from tfci.findings import Waiver
+from tfci.findings import Rule, Waiver
+
+SCRIPT_CHANGE = Rule(
+    "script-change",
+    "A script that tfci stands in for does something that tfci does not.",
+    "Move it to an env file or to the job's own script, or run it beside tfci.",
+)
 
 
 def read_waivers(options: Iterable[str] = (), setting: Iterable[str] = ()) -> tuple[Waiver, ...]:
@@ -22,7 +28,7 @@ def _parse(word: str, origin: str, failure: type[TfciError]) -> Waiver:
     from tfci.release.rules import RULES as GATE_RULES
     from tfci.wheels.rules import RULES as WHEEL_RULES
 
-    rules = WHEEL_RULES | ARCHIVE_RULES | GATE_RULES
+    rules = WHEEL_RULES | ARCHIVE_RULES | GATE_RULES | {SCRIPT_CHANGE.id: SCRIPT_CHANGE}
     rule_id, colon, subject = word.partition(":")
     if rule_id not in rules:
         nearest = get_close_matches(rule_id, rules, 1)

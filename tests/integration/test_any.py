@@ -67,7 +67,10 @@ def test_another_script_runs_with_the_upload_settings_off(checkout):
     checkout.script(
         "own.sh", 'echo "[$TFCI_ARTIFACT_STAGING_GCS_URI] $TFCI_BAZEL_COMMON_ARGS"; exit 7'
     )
-    variables = {"TF_ANY_SCRIPT": "ci/official/own.sh", "TFCI": "py311,linux_x86,nightly_upload"}
+    variables = {
+        "TF_ANY_SCRIPT": "ci/official/own.sh",
+        "TFCI": "py311,linux_x86,no_docker,nightly_upload",
+    }
     checkout.write(
         "ci/official/own.sh", "#!/bin/bash\n" + (checkout.root / "ci/official/own.sh").read_text()
     )

@@ -12,6 +12,7 @@ from rig.bazel import ENVS, Demo, git, write
 from rig.checkout import Checkout
 from rig.command import TFCI, environment, free_port, start_tfci, wait_until
 from rig.docker import BARE_IMAGE, TOOLS_IMAGE, tools_arguments
+from rig.live import add_live_wheel_script
 from rig.servers import registry
 from tfci.docker.engine import container_name
 
@@ -47,6 +48,23 @@ def test_an_engine_named_in_an_env_file_serves_the_whole_run_and_clean(contained
     assert container_name(contained.root) not in engine.containers()
 
 
+def test_a_live_script_reaches_the_container_with_its_input_output_and_status(contained):
+    contained.script(
+        "pycpp.sh",
+        """
+        answer=$(echo in | tfrun bash -c 'read x; echo "$x $HOME"; echo noise >&2; exit 4') || code=$?
+        printf '1\\n2\\n' | while read -r n; do tfrun touch "made$n"; done
+        echo "got: $answer, $code," made*
+        tfrun bash -c "$TFCI_STEP"
+    """,
+    )
+    assert "got: in /root, 4, made1 made2" in step(contained, "exit 7", code=7)
+    run = start_step(contained, "trap 'touch stopped; exit' INT; sleep 60 & wait")
+    run.send_signal(signal.SIGINT)
+    run.communicate(timeout=30)
+    assert (run.returncode, (contained.root / "stopped").exists()) == (130, True)
+
+
 def start_step(checkout, command):
     variables = {**checkout.variables, "TFCI_STEP": f"touch started; {command}"}
     run = start_tfci("pycpp", cwd=checkout.root, env=variables)
@@ -67,6 +85,10 @@ def test_the_demos_wheel_job_passes_inside_and_keeps_its_cache(engine, tmp_path)
     assert any("libgreeting-" in name for name in zipfile.ZipFile(wheel).namelist())
     assert record["image_digest"].startswith("sha256:")
     assert not (demo.root / "bazel-bin").exists()
+    add_live_wheel_script(demo.root)
+    live = demo.tfci("wheel", "--json", env=inside).json
+    assert [stage["name"] for stage in live["stages"]] == ["container", "script"]
+    assert record["outputs"][0]["sha256"] in [output["sha256"] for output in live["outputs"]]
 
     write(
         demo.root / "tests/greeting_test.c",

@@ -56,9 +56,10 @@ def test_each_shape_of_script(checkout, build, ending, expected):
     checkout.script("wheel.sh", build + AFTER_BUILD + ending)
     plan = checkout.plan("wheel", env=EXPORTED)
     assert bazel_commands(plan) == expected
-    kinds = [step["kind"] for step in steps_of(plan)]
+    steps = [step for step in steps_of(plan) if step["kind"] != "print"]
+    kinds = [step["kind"] for step in steps]
     assert kinds[:5] == ["docker", "start-container", "bazel", "collect-wheels", "verify"]
-    assert steps_of(plan)[2]["where"] == "container"
+    assert steps[2]["where"] == "container"
     assert (kinds[-1], steps_of(plan)[-1]["uri"]) == ("stage", f"gs://staging/{checkout.commit}/")
 
 
@@ -92,55 +93,130 @@ def test_other_commands_are_recorded_and_not_run(checkout):
         "pycpp.sh",
         """
         set -x
-        ./tools/act.sh "*.txt" *.md
-        A="b c" $TFCI_GIT_DIR/tools/act.sh 2>/dev/null
-        /usr/bin/touch acted >&2
+        cd tools
+        ./act.sh "*.txt" *.md
+        A="b c" $TFCI_GIT_DIR/tools/act.sh >&2
         sed -i s/a/b/ WORKSPACE
         rm -f acted || true
-        (($# == 0)) && cd tools
-        command touch acted || exit 1
         """,
     )
     before = snapshot(checkout.root)
     steps = steps_of(checkout.plan("pycpp"))
     assert snapshot(checkout.root) == before
     assert [step["argv"][0].removeprefix(str(checkout.root)) for step in steps] == [
-        "./tools/act.sh", "/tools/act.sh", "/usr/bin/touch", "sed", "rm", "touch",
-    ]  # fmt: skip
-    assert steps[0]["globs"] == [2]
+        "./act.sh",
+        "/tools/act.sh",
+        "sed",
+        "rm",
+    ]
+    assert (steps[0]["globs"], steps[0]["cwd"]) == ([2], str(checkout.root / "tools"))
     assert steps[1]["env"] == {"A": "b c"}
-    assert [step.get("may_fail", False) for step in steps[3:]] == [False, True, False]
-    assert steps[5]["cwd"] == str(checkout.root / "tools")
+    assert [step.get("may_fail", False) for step in steps[2:]] == [False, True]
+
+
+def test_the_c_librarys_script_is_traced(checkout):
+    checkout.script(
+        "libtensorflow.sh",
+        """
+        if [[ $(uname -s) != MSYS_NT* ]]; then
+          tfrun bazel test $TFCI_BAZEL_COMMON_ARGS --config=lib_test
+          tfrun bazel build $TFCI_BAZEL_COMMON_ARGS --config=lib_build
+        fi
+        tfrun bash ./ci/official/utilities/repack.sh "$TFCI_OUTPUT_DIR" "$TFCI_LIB_SUFFIX"
+        gsutil cp "$TFCI_OUTPUT_DIR"/*.tar.gz "$TFCI_ARTIFACT_STAGING_GCS_URI"
+    """,
+    )
+    plan = checkout.plan("libtensorflow", "-e", "py311,linux_x86,no_docker,versions_upload")
+    assert [step["kind"] for step in steps_of(plan)] == [
+        "bazel",
+        "bazel",
+        "command",
+        "check-archives",
+        "stage",
+    ]
+
+
+STAGE = 'gsutil cp "$TFCI_OUTPUT_DIR"/*.whl gs://bucket/folder/'
+VERIFY = "./ci/official/utilities/rename_and_verify_wheels.sh"
+
+
+@pytest.mark.parametrize(
+    ("lines", "kinds"),
+    [
+        (f"{STAGE}; ./announce.sh; rm *.whl", "verify stage command command"),
+        (f"{STAGE}; bazel test //a; ./announce.sh", "verify bazel stage command"),
+        (STAGE.replace("cp", "cp -a public-read") + "; bazel test //a", "verify bazel upload"),
+        (STAGE.replace("cp", "-h Cache-Control:no-cache cp"), "verify upload"),
+        (STAGE.replace("folder/", "name.whl"), "verify upload"),
+        (
+            "gsutil cp input gs://bucket/; gsutil cp gs://bucket/a .; bazel test //a",
+            "verify upload command bazel",
+        ),
+        (f'tfrun bash -c "{VERIFY} && ./scan.sh"', "verify command"),
+        (f'tfrun bash -c "{VERIFY}; ./scan.sh"', "command verify"),
+    ],
+)
+def test_only_what_tfci_knows_exactly_is_replaced_or_moved(checkout, lines, kinds):
+    copy = 'tfrun sudo cp bazel-bin/pip/wheel_house/* "$TFCI_OUTPUT_DIR"'
+    checkout.script("wheel.sh", f"tfrun bazel build //pip:wheel\n{copy}\n{lines}\n")
+    assert [step["kind"] for step in steps_of(checkout.plan("wheel"))] == [
+        "bazel",
+        "collect-wheels",
+        *kinds.split(),
+    ]
+
+
+def test_a_setting_exported_before_verification_holds_and_build_keeps_what_precedes_it(checkout):
+    checkout.script(
+        "wheel.sh",
+        "bazel run //:generate\nbazel build //pip:wheel\nexport TFCI_WHL_SIZE_LIMIT=1G"
+        + AFTER_BUILD,
+    )
+    assert "size at most 1G" in steps_of(checkout.plan("wheel"))[-1]["checks"]
+    assert bazel_commands(checkout.plan("build")) == [
+        "bazel run //:generate",
+        "bazel build //pip:wheel",
+    ]
 
 
 @pytest.mark.parametrize(
     "line",
     [
-        "version=$(tfrun bazel run //:version)",
-        "export version=`git describe`",
-        "tfrun bazel query //... | grep x",
-        "if tfrun bazel test //:a; then tfrun bazel test //:b; fi",
-        "echo text > made.txt",
-        "tfrun bazel info >> made.txt",
-        "while read -r x; do :; done < <(ls)",
-        "echo y | tfrun ./configure",
-        "exec ./tools/other.sh",
-        '[[ -f "$TFCI_OUTPUT_DIR/x.whl" ]] || exit 0',
-        "name=$(cat bazel-bin/name.txt)",
-        "export name=$(cat absent.txt)",
+        '{ echo "build --x"; } > .bazelrc',
+        'trap "/bin/rm -rf ci" EXIT',
+        "while [ ! -f x ]; do sleep 1; done",
+        "x=$(echo a | sed 's/a/b/w made')",
+        "x=$(echo a | sed -e 's/a/b/' -i WORKSPACE)",
+        "[ a > made ]",
+        "echo ${x:-`touch made`} ${x%$(touch made)}",
+        "printf -v 'a[$(touch made)]' x",
+        "cat <<EOF >made\ntext\nEOF",
         "false",
     ],
 )
-def test_a_script_that_cannot_be_traced_is_refused_with_its_line(checkout, line):
-    checkout.script("pycpp.sh", f"tfrun bazel build //:first\n{line}\ntfrun bazel build $version\n")
+def test_a_dry_run_shows_what_is_certain_then_where_it_cannot_foresee(checkout, line):
+    checkout.script(
+        "pycpp.sh", f"tfrun bazel build //:first\n{line}\ntfrun bazel build //:second\n"
+    )
     before = snapshot(checkout.root)
-    assert "ci/official/pycpp.sh:3" in checkout.tfci("pycpp", code=66).stderr
+    first, live = steps_of(checkout.plan("pycpp"))
+    assert (first["argv"][-1], live["place"]) == ("//:first", "ci/official/pycpp.sh:3")
     assert snapshot(checkout.root) == before
-    assert checkout.bazel_calls() == []
+
+
+def test_a_script_that_does_not_parse_is_left_to_bash(checkout):
+    checkout.script("pycpp.sh", "tfrun bazel build //:first\nif then fi\n")
+    assert steps_of(checkout.plan("pycpp"))[-1]["kind"] == "live"
+
+
+def test_a_checkout_from_before_2_16_gets_one_message(checkout):
+    (checkout.root / "ci/official/envs/ci_default").unlink()
+    checkout.write("ci/official/envs/nightly_cpu", "TFCI_BAZEL_COMMON_ARGS=(--config cpu)\n")
+    assert "2.16 and later" in checkout.tfci("wheel", "-e", "absent", code=65).stderr
 
 
 def test_an_empty_answer_is_no_plan(checkout):
-    checkout.script("pycpp.sh", "echo nothing to do\n")
+    checkout.script("pycpp.sh", "x=1\n")
     assert "runs no command" in checkout.tfci("pycpp", code=66).stderr
 
 

@@ -73,7 +73,7 @@ ENVS = {
     """,
 }
 SETUP = """
-    set -ea
+    set -eao pipefail
     cd "$(dirname "$0")/../.."
     overrides=$(export -p | grep ' TFCI_' || true)
     for name in ci_default ${TFCI//,/ }; do source "ci/official/envs/$name"; done

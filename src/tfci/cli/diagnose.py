@@ -103,6 +103,8 @@ def bisect(
     from tfci.jobs.read_only import load_read_only
     from tfci.jobs.table import ANY, job_named
     from tfci.report import plans, terminal
+    from tfci.scripts.stand_ins import require_unchanged
+    from tfci.upstream import SCRIPTS
 
     config = load_read_only(envs, checkout, extra=extra_env)
     if not script or job_named(script) == ANY:
@@ -111,6 +113,7 @@ def bisect(
     search = Bisection(
         require_commit(config.root, good), require_commit(config.root, bad), request, repeat
     )
+    require_unchanged(config, SCRIPTS / "bisect.sh")
     count = commits_between(config.root, search.good, search.bad)
     plan = any_job(config, request, fresh_tests=repeat > 1)
     plans.announce(config)

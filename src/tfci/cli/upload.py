@@ -41,11 +41,14 @@ def upload(
     Nothing is written unless the whole release passes the gate. After a failure, run the same
     command again and it finishes the rest.
     """
+    from tfci import upstream
     from tfci.commands import upload as flow
     from tfci.config.load import load_config
     from tfci.report.plans import announce
+    from tfci.scripts.stand_ins import require_unchanged
 
     config = load_config(envs, checkout)
+    require_unchanged(config, upstream.SCRIPTS / "upload.sh")
     announce(config)
     policy = flow.prepare(config, matrix, waive, overwrite)
     (flow.rehearse if dry_run else flow.publish)(config, policy, as_json)

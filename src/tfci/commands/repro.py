@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfci import environment, git
+from tfci import common_steps, environment, git
 from tfci.bazel.rerun import any_command, own_flags
 from tfci.commands.ci_log import FailedRun
 from tfci.config.checkout import env_names, unknown_env
@@ -15,9 +15,10 @@ from tfci.config.settings import PREFIX
 from tfci.errors import TfciError, UsageError
 from tfci.jobs.any import Request, any_job
 from tfci.jobs.read_only import load_read_only, read_only_plan, without_uploads
+from tfci.jobs.stages import make_plan
 from tfci.jobs.table import ANY
 from tfci.masking import mask_variable
-from tfci.plan import Bazel, Phase, Plan
+from tfci.plan import Bazel, Live, Phase, Plan
 
 _NEVER_COMPARED = ("TFCI_GIT_DIR", "TFCI_OUTPUT_DIR")
 
@@ -89,19 +90,24 @@ def reproduce(
 def _failed_targets(failed: FailedRun, config: Config, targets: list[str]) -> tuple[Plan, str]:
     """Run the targets with their job's flags, and after its edits to the sources."""
     mode = "test" if failed.failed_tests else "build"
-    whole = (
-        failed.job.plan(config) if failed.job and failed.job.is_self_contained else Plan("any", ())
+    if not (failed.job and failed.job.is_self_contained):
+        plan = any_job(config, Request(tuple(targets), mode))
+        return plan, any_command(config.envs, mode, targets)
+    whole = failed.job.plan(config)
+    if whole.has(Live):  # Its flags and edits are known only by running it.
+        return _whole_job(failed, config)
+    builds = [step for step in whole.steps() if isinstance(step, Bazel) and step.command.builds]
+    like = next((step for step in builds if step.command.verb == mode), next(iter(builds), None))
+    flags = own_flags(like.command, config.settings.bazel_common_args, config.root) if like else []
+    rerun = common_steps.bazel(config, mode, *flags, *targets)
+    prepare = [
+        step for stage in whole.stages if stage.phase == Phase.PREPARE for step in stage.steps
+    ]
+    plan = make_plan("any", config, [*prepare, replace(rerun, env=like.env) if like else rerun])
+    first = [step.describe() for step in prepare]
+    return read_only_plan(plan), " && ".join(
+        [*first, any_command(config.envs, mode, [*flags, *targets])]
     )
-    commands = [s.command for s in whole.steps() if isinstance(s, Bazel) and s.command.builds]
-    like = next(
-        (command for command in commands if command.verb == mode), next(iter(commands), None)
-    )
-    flags = own_flags(like, config.settings.bazel_common_args, config.root) if like else []
-    *container, last = any_job(config, Request((*flags, *targets), mode)).stages
-    prepare = [stage for stage in whole.stages if stage.phase == Phase.PREPARE]
-    first = [step.describe() for stage in prepare for step in stage.steps]
-    command = " && ".join([*first, any_command(config.envs, mode, [*flags, *targets])])
-    return read_only_plan(Plan("any", (*container, *prepare, last))), command
 
 
 def _whole_job(failed: FailedRun, config: Config) -> tuple[Plan, str]:

@@ -5,7 +5,7 @@ import os
 import selectors
 import shlex
 import subprocess
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,7 +58,7 @@ def run_bash(
     variables: Mapping[str, str],
     system: System,
     *,
-    name: str = "bash",
+    argv: Sequence[str] = ("bash",),
     keep_open: Iterable[int] = (),
 ) -> BashRun:
     """Run `program` after prelude.bash, in the checkout's root, as if on `system`."""
@@ -75,7 +75,7 @@ def run_bash(
     ]
     try:
         bash = subprocess.Popen(
-            ["bash", "--norc", "-c", "\n".join(lines), name],
+            ["bash", "--norc", "-c", "\n".join(lines), *argv],
             cwd=root,
             env=variables,
             stdin=subprocess.DEVNULL,

@@ -1,6 +1,6 @@
 """Everything that upstream's setup.sh decides before a job starts."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -29,6 +29,10 @@ class Config:
     warnings: list[str]
     printed: str
     """What the env files printed."""
+    shell_state: str = ""
+    """Bash that restores what the env files left beside variables: arrays, functions and limits."""
+    limits: Sequence[str] = ()
+    """The `umask` and `ulimit` commands among that."""
 
     @property
     def output_dir(self) -> Path:
@@ -65,6 +69,7 @@ def load_config(
     """Source the list (default `$TFCI`), then put back each setting that was exported."""
     root = find_root(checkout)
     host = host or this_system()
+    mistakes.require_supported(root)
     names = listed(envs, root)
     add_facts(root, inherited().get("HOME", ""), *names)
     # A value pasted from a CRLF file keeps its CR.
@@ -75,6 +80,7 @@ def load_config(
     sourced = source_files(env_files(names, root) if names else [], root, environment, host)
     variables = without_git_location({**sourced.variables, **exported})
     mistakes.require_utf8(variables)
+    mistakes.refuse_array_settings(sourced.shell_state)
     sources = {**sourced.sources, **dict.fromkeys(exported, EXPORTED), "TFCI_GIT_DIR": "tfci"}
     variables["TFCI_OUTPUT_DIR"] = str(_output_dir(variables.get("TFCI_OUTPUT_DIR"), root))
     sources.setdefault("TFCI_OUTPUT_DIR", "tfci")
@@ -84,7 +90,18 @@ def load_config(
 
     warnings = [*mistakes.lost_flags(sourced), *mistakes.misspelt(exported, sourced)]
     warnings += mistakes.pasted_spaces(variables)
-    config = Config(root, names, host, variables, sources, settings, warnings, sourced.printed)
+    config = Config(
+        root,
+        names,
+        host,
+        variables,
+        sources,
+        settings,
+        warnings,
+        sourced.printed,
+        sourced.shell_state,
+        sourced.limits,
+    )
     derived = _derived(settings, host)
     return config.changed(derived) if derived else config
 

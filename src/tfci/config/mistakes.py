@@ -3,15 +3,38 @@
 import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
+from pathlib import Path
 
 from tfci.bazel.flags import split_arguments
 from tfci.config.settings import PREFIX, Settings, variable_of, words
 from tfci.config.sourcing import Sourced
 from tfci.errors import SettingsError
+from tfci.upstream import DEFAULT_ENV, ENVS
 
 PYTHON = "TFCI_PYTHON_VERSION"
 _PYTHON_FLAG = re.compile(r"_PYTHON_VERSION=(\d+\.\d+|(?!\S))")
 _RIGHT_ORDER = "Put the Python env first, then the platform, then add-ons"
+_TOO_OLD = "tfci supports TensorFlow 2.16 and later, whose settings are plain text."
+
+
+def require_supported(root: Path) -> None:
+    """Refuse a checkout from before 2.16, which has one env file a job, made of bash arrays."""
+    if (root / ENVS).is_dir() and not (root / ENVS / DEFAULT_ENV).exists():
+        texts = (file.read_bytes() for file in (root / ENVS).iterdir() if file.is_file())
+        if any(re.search(rb"(?m)^(export )?TFCI_\w+=\(", text) for text in texts):
+            raise SettingsError(
+                f"{ENVS} has no {DEFAULT_ENV} and sets bash arrays, as before TensorFlow 2.16.",
+                f"{_TOO_OLD} Run this checkout's own scripts.",
+            )
+
+
+def refuse_array_settings(shell_state: str) -> None:
+    arrays = re.findall(r"(?m)^declare -\w+ (TFCI_\w+)=", shell_state)
+    for name in sorted(set(arrays) & set(map(variable_of, Settings.model_fields))):
+        raise SettingsError(
+            f"An env file makes {name} a bash array, as before TensorFlow 2.16.",
+            f'{_TOO_OLD} Write {name}="word word", or run the checkout\'s own scripts.',
+        )
 
 
 def require_utf8(variables: Mapping[str, str]) -> None:

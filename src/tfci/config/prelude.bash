@@ -26,6 +26,28 @@ __tfci_report_exports() {
   __tfci_report "$@" "${__tfci_pairs[@]}"
 }
 
+# Prints the arrays and functions that env files have defined, which no environment can carry.
+__tfci_print_state() {
+  { set +x; } 2>/dev/null
+  local IFS=$'\n' __tfci_name
+  for __tfci_name in $(compgen -A arrayvar -A function); do
+    case $__tfci_name in
+      __tfci* | BASH* | DIRSTACK | FUNCNAME | GROUPS | PIPESTATUS | powershell | netsh | uname) ;;
+      *) declare -f "$__tfci_name" || declare -p "$__tfci_name" ;;
+    esac
+  done
+}
+
+# Prints the commands that would set the present umask and limits.
+__tfci_print_limits() {
+  local __tfci_flag
+  umask -p
+  for __tfci_flag in c f n s u v; do printf 'ulimit -S -%s ' $__tfci_flag; ulimit -S -$__tfci_flag; done
+}
+
+# Makes a report of what a function prints, without the subshell that $(...) would cost.
+__tfci_report_output() { { printf '2\0%s\0' "$1"; "$2"; printf '\0'; } >&"$__tfci_fd"; }
+
 # Reads a file into $__tfci_text, without a byte-order mark and with LF line ends.
 __tfci_read() {
   local LC_ALL=C alias_of_file="__tfci_file_${#BASH_SOURCE[@]}" text=

@@ -26,6 +26,8 @@ class Sourced:
     history: list[tuple[str, dict[str, str]]]
     """The settings after each listed env."""
     printed: str
+    shell_state: str
+    limits: list[str]
 
 
 def source_files(
@@ -36,8 +38,11 @@ def source_files(
         "trap '__tfci_report_exports exit \"\"' EXIT",
         # A file's `set -x` would print the value of every variable that it touches.
         "exec 9>/dev/null; BASH_XTRACEFD=9; export -n BASH_XTRACEFD",
+        "__tfci_report_output limits __tfci_print_limits",
         "set -ae -o pipefail",
         *(f"source {shlex.quote(str(file.path))}" for file in files),
+        "__tfci_report_output state __tfci_print_state",
+        "__tfci_report_output limits __tfci_print_limits",
         "trap - EXIT; __tfci_report_exports done",
     ]
     run = run_bash("\n".join(program), root, environment, system)
@@ -47,7 +52,11 @@ def source_files(
     reading: list[str] = []
     known = environment
     exported = None
+    outputs: dict[str, list[str]] = {"state": [], "limits": []}
     for kind, *fields in run.reports:
+        if kind in outputs:
+            outputs[kind] += fields
+            continue
         if kind == "done":
             exported = variables_in(fields)
             masking.learn(exported)
@@ -75,7 +84,11 @@ def source_files(
             + (f", and printed:\n{said}" if said else ", and printed nothing."),
             "Fix the file or take it out of the list. Env files are bash, run under `set -e`.",
         )
-    return Sourced(exported, sources, history, printed)
+    before, after = (text.splitlines() for text in outputs["limits"])
+    limits = [line for line in after if line not in before]
+    return Sourced(
+        exported, sources, history, printed, "\n".join([*limits, *outputs["state"]]), limits
+    )
 
 
 def _without_other_variables(printed: str, variables: Mapping[str, str]) -> str:

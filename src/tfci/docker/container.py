@@ -1,5 +1,6 @@
 """Running commands in the checkout's container, so that they can be stopped and trusted."""
 
+import copy
 import os
 import re
 import shlex
@@ -44,6 +45,7 @@ class Container:
         """`fresh` says that the container has only now started, so it runs no earlier step."""
         self.name = container_name(root)
         self._root, self._host = root, host
+        self._options: list[str] = []
         self._steps = root / STATE / "steps"
         self._steps.mkdir(exist_ok=True)
         answer = capture(
@@ -61,6 +63,12 @@ class Container:
             if not fresh:
                 self._signal(leftover.read_text().strip(), 9)
             leftover.unlink(missing_ok=True)
+
+    def through(self, host: Host, *, with_input: bool) -> "Container":
+        """Return this container, with its client run by another host."""
+        other = copy.copy(self)
+        other._host, other._options = host, ["-i"] * with_input
+        return other
 
     def _exec(self, cwd: Path | None, env: Changes | None) -> tuple[list[str], dict[str, str]]:
         lines = (
@@ -100,7 +108,11 @@ class Container:
         step: Argv = ["setsid", "-w", "bash", "-c", _STEP, "tfci", group_file, *argv]
         try:
             done = self._host.run(
-                [*client, self.name, *step], env=variables, sink=sink, cancel=cancel, stop=stop
+                [*client, *self._options, self.name, *step],
+                env=variables,
+                sink=sink,
+                cancel=cancel,
+                stop=stop,
             )
             cut_short = group_file.exists()
             if cut_short:

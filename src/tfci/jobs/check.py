@@ -7,7 +7,7 @@ from tfci.config.load import Config
 from tfci.errors import UsageError
 from tfci.jobs.stages import make_plan
 from tfci.plan import CheckCase, Lint, Plan, Step
-from tfci.scripts.translate import find_script, script_steps
+from tfci.scripts.recipe import find_script, script_steps
 
 _BAZEL_FILES = ("BUILD", "WORKSPACE", "*.bazel", "*.bzl")
 

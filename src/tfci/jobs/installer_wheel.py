@@ -10,7 +10,8 @@ from tfci.config.load import Config
 from tfci.errors import SettingsError
 from tfci.jobs.stages import make_plan
 from tfci.plan import Bazel, Command, Plan, Retag, Step
-from tfci.scripts.translate import find_script
+from tfci.scripts.recipe import find_script, script_steps
+from tfci.scripts.stand_ins import first_change, setup_additions
 
 
 def installer_wheel(config: Config) -> Plan:
@@ -23,6 +24,8 @@ def installer_wheel(config: Config) -> Plan:
                 "Write PYTHON-ABI-PLATFORM, as in cp312-cp312-win_amd64, with spaces between tags.",
             )
     script = find_script(config, "installer_wheel.sh")
+    if script and (first_change(script, config) or setup_additions(config)):
+        return make_plan("installer-wheel", config, script_steps(script, config), str(script))
     if script and not settings.bazel_installer_wheel_target:
         made = _tensorflows(config, (config.root / script).read_text("utf-8", "replace"))
     else:
@@ -38,7 +41,7 @@ def _built_in(config: Config) -> Iterator[Step]:
 
 
 def _tensorflows(config: Config, script: str) -> Iterator[Step]:
-    """The script reads its own outputs, so it cannot be traced. Its text tells its generation."""
+    """Do what upstream's script does, in whichever of its two forms the checkout has."""
     settings = config.settings
     where, env = steps.where(settings), steps.installer_variables(config)
     folder = config.root / SCRATCH / "pure"

@@ -1,12 +1,13 @@
 """The archives of the C library."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tfci import common_steps as steps
 from tfci.config.load import Config
 from tfci.jobs.stages import make_plan
-from tfci.plan import CheckArchives, CollectArchives, Plan, Step
-from tfci.scripts.translate import find_script, script_steps
+from tfci.plan import CheckArchives, CollectArchives, Live, Plan, Step
+from tfci.scripts.recipe import find_script, script_steps
 
 
 def libtensorflow(config: Config) -> Plan:
@@ -14,8 +15,11 @@ def libtensorflow(config: Config) -> Plan:
     script = find_script(config, "libtensorflow.sh")
     made = script_steps(script, config) if script else list(_built_in(config))
     check = CheckArchives(where=steps.where(config.settings))
-    first_upload = next((i for i, step in enumerate(made) if step.uploads), len(made))
-    made.insert(first_upload, check)
+    if isinstance(made[0], Live):
+        made = [replace(made[0], checks=(check,))]
+    else:
+        held = (index for index, step in enumerate(made) if step.is_held_for_tests)
+        made.insert(next(held, len(made)), check)
     return make_plan("libtensorflow", config, made, str(script or "built-in"))
 
 

@@ -4,7 +4,7 @@ from tfci import common_steps as steps
 from tfci.config.load import Config
 from tfci.jobs.stages import make_plan
 from tfci.plan import Bazel, Plan
-from tfci.scripts.translate import find_script, script_steps
+from tfci.scripts.recipe import find_script, script_steps
 
 
 def pycpp(config: Config) -> Plan:

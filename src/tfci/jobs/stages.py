@@ -41,7 +41,7 @@ def _with_uploads_after_tests(steps: Iterable[Step]) -> list[Step]:
     ordered: list[Step] = []
     held: list[Step] = []
     for step in steps:
-        if step.uploads:
+        if step.is_held_for_tests:
             held.append(step)
         elif step.is_independent_of_uploads:
             ordered.append(step)

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 from tfci import common_steps as steps
+from tfci import upstream
 from tfci.config.load import Config
-from tfci.errors import TraceError, UsageError
+from tfci.errors import UsageError
 from tfci.jobs.stages import make_plan
-from tfci.plan import CollectWheels, Command, Phase, Plan, Ref, StageFiles, Step, Verify
-from tfci.scripts.translate import find_script, script_steps
+from tfci.plan import CollectWheels, Command, Live, Phase, Plan, Ref, StageFiles, Step, Verify
+from tfci.scripts.recipe import find_script, script_steps
+from tfci.scripts.stand_ins import require_unchanged
 
 
 def wheel(config: Config) -> Plan:
@@ -17,13 +20,8 @@ def wheel(config: Config) -> Plan:
     script = find_script(config, "wheel.sh")
     if not script:
         return make_plan("wheel", config, _built_in(config))
-    traced = script_steps(script, config)
-    if not any(isinstance(step, CollectWheels) for step in traced):
-        raise TraceError(
-            f"{script} never copies a wheel from bazel-bin to $TFCI_OUTPUT_DIR.",
-            "Add that copy: it tells tfci which build makes the wheel.",
-        )
-    return make_plan("wheel", config, _verifying_all(traced, config), str(script))
+    traced = _verifying_all(script_steps(script, config), config)
+    return make_plan("wheel", config, traced, str(script))
 
 
 def _built_in(config: Config) -> Iterator[Step]:
@@ -45,25 +43,42 @@ def _built_in(config: Config) -> Iterator[Step]:
 
 
 def _verifying_all(traced: list[Step], config: Config) -> Iterator[Step]:
-    """Add the verification that the script leaves out for wheels under additional names."""
+    """Add the verification that the script leaves out, as it does for additional names."""
+    verify = steps.verify(config, Ref.BUILT_WHEELS)
+    is_due = False
     for index, step in enumerate(traced):
-        yield step
-        if isinstance(step, CollectWheels):
-            later = (s for s in traced[index + 1 :] if isinstance(s, CollectWheels | Verify))
-            if not isinstance(next(later, None), Verify):
-                yield steps.verify(config, Ref.BUILT_WHEELS)
+        later = (s for s in traced[index:] if isinstance(s, CollectWheels | Verify))
+        is_past_the_copies = step.phase or step.uploads
+        if is_due and is_past_the_copies and not isinstance(next(later, None), Verify):
+            yield verify
+            is_due = False
+        is_due = isinstance(step, CollectWheels) or (is_due and not isinstance(step, Verify))
+        yield replace(step, checks=(verify,)) if isinstance(step, Live) else step
+    if is_due:
+        yield verify
 
 
 def build(config: Config) -> Plan:
     whole = wheel(config)
-    collects = (any(isinstance(step, CollectWheels) for step in s.steps) for s in whole.stages)
-    first = next((number for number, does in enumerate(collects) if does), 0)
-    # Of what follows the first wheel, only the builds under other names are wanted.
+    if whole.has(Live):
+        return replace(whole.with_steps(_until_built), job="build")
+    verifies = (number for number, stage in enumerate(whole.stages) if stage.phase == Phase.VERIFY)
+    first = next(verifies, len(whole.stages))
+    # Of what follows the first verification, only the builds under other names are wanted.
     kept = [*whole.stages[:first], *(s for s in whole.stages[first:] if s.phase == Phase.BUILD)]
-    return replace(whole, job="build", stages=tuple(kept))
+    plan = replace(whole, job="build", stages=tuple(kept))
+    return plan.with_steps(lambda step: [] if step.is_held_for_tests else [step])
+
+
+def _until_built(step: Step) -> list[Step]:
+    if not isinstance(step, Live):
+        return [step]
+    certain = takewhile(lambda known: not isinstance(known, Verify), step.certain)
+    return [replace(step, certain=tuple(certain), checks=(), ends_after_build=True)]
 
 
 def verify(config: Config, wheels: Sequence[Path] = ()) -> Plan:
+    require_unchanged(config, upstream.VERIFY)
     return make_plan("verify", config, [steps.verify(config, _or_output_folder(wheels))])
 
 

@@ -39,7 +39,7 @@ def _steps(plan: Plan, output_dir: Path) -> dict[tuple[str, int], str]:
     return {
         (stage.name, index): f"{step.describe().replace(str(output_dir), '$OUT')} [{step.where}]"
         for stage in plan.stages
-        for index, step in enumerate(stage.steps)
+        for index, step in enumerate(stage.shown_steps)
     }
 
 

@@ -32,7 +32,7 @@ def show_plan(plan: Plan, config: Config) -> None:
     lines: list[list[Styled]] = [[(f"tfci {plan.job}", "bold"), f" in {config.root}, by {recipe}:"]]
     for stage in plan.stages:
         lines.append([(stage.name, "bold cyan")])
-        lines += [[(f"  {step.where:9}  ", "dim"), step.describe()] for step in stage.steps]
+        lines += [[(f"  {step.where:9}  ", "dim"), step.describe()] for step in stage.shown_steps]
     terminal.say_lines(lines)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.bazel.events import Events
 from tfci.config.load import Config
 from tfci.evidence import Origin
-from tfci.machine import Machine, Sink
+from tfci.machine import Host, Machine, Sink
 from tfci.plan import BaseStep, Bazel, Plan
 from tfci.runner.edits import Edits
 from tfci.runner.machines import Machines
@@ -45,6 +45,11 @@ class Context:
     sources: Sources
     sources_at_start: Future[SourceState]
     builds: list[Build] = field(default_factory=list)
+    bazel_commands: list[Bazel] = field(default_factory=list)
+    """Each command that has built or tested, or tried to."""
+    caller: Host | None = None
+    """In a live script, the command that is being served. It starts the step's program itself."""
+    passes_input: bool = False
 
     @property
     def root(self) -> Path:
@@ -59,7 +64,15 @@ class Context:
 
     def runner(self, step: BaseStep) -> tuple[Machine, Sink]:
         """Return what runs the step's own command line, and where that command's output goes."""
-        return self.machine(step), self.session.log
+        if not self.caller:
+            return self.machine(step), self.session.log
+        runner: Machine = self.caller
+        if step.where == "container" and self.machines.container:
+            runner = self.machines.container.through(self.caller, with_input=self.passes_input)
+        return (
+            runner,
+            lambda _: None,
+        )  # The output reaches the log through the script, or not at all.
 
     def origin(self) -> Origin:
         """Describe this run, for the evidence of a file that it has just built."""

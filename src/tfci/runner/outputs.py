@@ -139,6 +139,12 @@ class Outputs:
             for wheel in filter(self.inventory.owns, self._root.glob(f"{WHEEL_TEST_FOLDER}/*.whl")):
                 wheel.unlink()
 
+    def drop_removed(self) -> None:
+        """Stop listing the files that a script has deleted, unless it staged them first."""
+        for output in self._record.outputs:
+            if not output.staged_at and not Path(output.path).exists():
+                self._drop(Path(output.path))
+
     def attach_evidence(self) -> None:
         for output in self._record.outputs:
             output.evidence = self.inventory.evidence.get(output.sha256, output.evidence)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from tfci.config.load import Config
 from tfci.errors import MachineError
 from tfci.machine import Host, Machine
-from tfci.plan import Bazel, Plan, StageFiles, StartContainer, UpdateLock, Verify
+from tfci.plan import Bazel, Live, Plan, StageFiles, StartContainer, UpdateLock, Verify
 from tfci.runner import health
 from tfci.runner.health import Answer
 
@@ -14,7 +14,7 @@ GET_BAZEL = "Install Bazelisk as `bazel`. For a small project, `tfci demo` insta
 
 def cheap_answers(plan: Plan, config: Config, *, thorough: bool = False) -> Iterator[Answer]:
     """Check what the plan needs. A job with no build fails at once anyway, so it is asked less."""
-    builds = plan.has(Bazel) or plan.has(UpdateLock)
+    builds = plan.has(Bazel) or plan.has(Live) or plan.has(UpdateLock)
     if builds or plan.has(StartContainer):
         yield from health.system(config)
     if builds:

@@ -22,7 +22,7 @@ from tfci.errors import TfciError, UsageError
 from tfci.evidence import Evidence
 from tfci.files import write_atomically
 from tfci.masking import mask_data, without_credentials
-from tfci.plan import Bazel, Phase, Plan, Stage, StageFiles
+from tfci.plan import Bazel, Live, Phase, Plan, Print, Stage, StageFiles
 from tfci.run_record import Record, parse_record
 from tfci.runner.context import Context
 from tfci.runner.inventory import inventory_of
@@ -82,6 +82,12 @@ def _refusal(reason: str) -> UsageError:
 
 def resumable(plan: Plan, config: Config) -> Checkpoint:
     """Return the job's checkpoint, or refuse and say what has changed."""
+    for step in plan.steps():
+        if isinstance(step, Live):
+            raise UsageError(
+                f"Cannot resume: the script runs live, as {step.place} has {step.construct}.",
+                "Run without --resume. Bazel will reuse what it has built.",
+            )
     path, earlier = _path(plan.job, config.root), None
     with suppress(FileNotFoundError, ValueError):
         stored = json.loads(path.read_bytes())
@@ -179,7 +185,7 @@ class Progress:
             return "The image changed since the earlier run"
         # Bazel brings its own outputs up to date, and staging reads only the output folder.
         steps = (step for stage in remaining for step in stage.steps)
-        reads_bazel_bin = not all(isinstance(step, Bazel | StageFiles) for step in steps)
+        reads_bazel_bin = not all(isinstance(step, Bazel | StageFiles | Print) for step in steps)
         if reads_bazel_bin and earlier.last_build not in ("", self._identify_last_build()):
             return "Bazel has run here since the earlier run's build"
         return None

@@ -72,6 +72,8 @@ def _run(plan: Plan, config: Config, run: Session, earlier: resume.Checkpoint | 
         if plan.has(kinds.UpdateLock):
             run.record.details["pins"] = pin_changes(config.root, edits.originals())
             edits.accept()
+        elif plan.is_free_form and not context.bazel_commands:
+            edits.accept()
     finally:
         with cleaning_up():
             edits.restore(run.run_log.say, run.warn)

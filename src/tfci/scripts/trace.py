@@ -1,126 +1,172 @@
-"""Learning a job's commands from the checkout's own script, without running any of them."""
+"""Learning a plain script's commands, without running any of them."""
 
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
+from tfci import upstream
 from tfci.config.bash import out_of_reach, run_bash, variables_in
 from tfci.config.load import Config
-from tfci.errors import TraceError
-from tfci.plan import Command
+from tfci.environment import difference
+from tfci.plan import Command, Print
+from tfci.scripts.plain import instrument
+from tfci.scripts.stand_ins import require_same_settings, setup_additions, setup_options
+from tfci.scripts.syntax import read_script
 
 _TRACER = Path(__file__).with_name("trace.bash")
-_NO_PATH = "/tfci-no-path"
 # The scripts leave paths unquoted, so they are traced with names that hold no space.
 _OUTPUT_PLACEHOLDER = "/tfci-output-folder"
-_FIX = "Move that logic into a script of its own, and call it with `tfrun bash SCRIPT`."
+_LONGEST_PROGRAM = 100_000  # Linux takes at most 128 KiB in one argument.
+_PATTERN_CHARACTER = re.compile(r"[*?[]")
+
+_instrumented = cache(instrument)
 
 
 @dataclass(frozen=True)
-class _Place:
-    root: Path
-    file: str
-    counted: int
-    source: str
-
-    def __str__(self) -> str:
-        """Bash's count of lines lags in a subshell, and in version 3.2, so find the text itself."""
-        path = self.root / self.file
-        lines = path.read_text("utf-8", "replace").splitlines() if path.is_file() else []
-        holding = [n for n, text in enumerate(lines, start=1) if self.source in text]
-        if 0 < self.counted <= len(lines):
-            holding = [n for n in holding if n >= self.counted]
-        return f"{self.file}:{next(iter(holding), self.counted)}"
+class Traced:
+    command: Command | Print
+    place: str
+    functions: list[str] = field(default_factory=list)
+    """The script's functions, which a child process inherits."""
 
 
-@dataclass(frozen=True)
-class _Recorded:
-    command: Command
-    place: _Place = field(compare=False)
-    status_is_read: bool = field(compare=False)
+@dataclass
+class Trace:
+    commands: list[Traced] = field(default_factory=list)
+    stop: tuple[str, str] | None = None
+    """The file and line from which the script cannot be foreseen, and what is there."""
 
 
-@dataclass(frozen=True)
-class _Trace:
-    recorded: list[_Recorded]
-    failure: str | None
+def trace(script: Path, config: Config, arguments: Sequence[str] = ()) -> Trace:
+    """Trace `script`, which is relative to the checkout's root, for as long as it is plain."""
+    files = [config.root / script, config.root / upstream.SETUP]
+    if config.host == "windows" and (config.root / upstream.WINDOWS_HELPERS).is_file():
+        files.append(config.root / upstream.WINDOWS_HELPERS)
+    if config.limits:
+        return Trace(stop=(f"{script}:1", "an env file that sets `umask` or `ulimit`"))
+    tracer = _Tracer(config, files, [f"./{script}", *arguments])
+    while (result := tracer.run()) is None:
+        pass
+    return result
 
 
-def trace(script: Path, config: Config) -> list[Command]:
-    """Return the commands that `script`, relative to the checkout's root, would run."""
-    traced = _trace_once(script, config)
-    if traced.failure:
-        raise TraceError(traced.failure, _FIX)
-    if not traced.recorded:
-        raise TraceError(f"{script} runs no command with these settings.", "Check the env list.")
-    return [
-        _weigh_failure(script, config, traced, number) if item.status_is_read else item.command
-        for number, item in enumerate(traced.recorded, start=1)
-    ]
+class _Tracer:
+    def __init__(self, config: Config, files: list[Path], argv: list[str]) -> None:
+        self._config, self._files, self._argv = config, files, argv
+        self._keys = [f"/{argv[0]}", "setup", *map(str, files[2:])]
+        """What the script asks __tfci_load for, for each file."""
 
-
-def _weigh_failure(script: Path, config: Config, traced: _Trace, number: int) -> Command:
-    """Trace again with this command failing, to learn what the script makes of its status."""
-    item = traced.recorded[number - 1]
-    failing = _trace_once(script, config, failing=number)
-    if failing == traced:
-        return replace(item.command, may_fail=True)
-    if failing.failure and len(failing.recorded) == number:
-        return item.command
-    raise TraceError(f"{item.place} branches on whether `{item.command.argv[0]}` succeeds.", _FIX)
-
-
-def _trace_once(script: Path, config: Config, failing: int = 0) -> _Trace:
-    with _plain_root(config.root) as (root, descriptors):
-        aliases = {_OUTPUT_PLACEHOLDER: str(config.output_dir), root: str(config.root)}
-        hidden = {real: alias for alias, real in aliases.items()}
-        variables = {"TFCI_FIND_BIN": config.settings.find_bin, **config.variables}
-        variables.update({n: _swap(value, hidden) for n, value in config.tfci_variables.items()})
-        where = "container" if config.settings.in_container else "host"
-        program = (
-            f"__tfci_tfrun_runs_in={where} __tfci_failing={failing} __tfci_no_path={_NO_PATH}\n"
-            f"cd {root} 2>/dev/null\n"
-            f"builtin source {shlex.quote(str(_TRACER))}\n"
-            f"source ./{shlex.quote(str(script))}"
-        )
-        run = run_bash(
-            program, config.root, variables, config.host, name=f"./{script}", keep_open=descriptors
-        )
-    aliases[_NO_PATH] = config.variables.get("PATH", os.defpath)
-    reports = [[_swap(text, aliases) for text in report] for report in run.reports]
-
-    recorded = []
-    failure = None
-    exports: list[dict[str, str]] = []
-    for kind, *fields in reports:
-        if kind == "exports":
-            exports.append(variables_in(fields))
-            continue
-        file, line, source, *details = fields
-        place = _Place(config.root, file.removeprefix("./"), int(line), source)
-        if kind == "command":
-            cwd, status_is_read, where, *argv = details
-            command = Command(
-                argv=tuple(argv),
-                where="container" if where == "container" else "host",
-                # `docker exec` starts each command afresh, whatever the script has changed.
-                cwd=None if where == "container" or cwd == str(config.root) else Path(cwd),
-                env={} if where == "container" else _difference(exports[0], exports[-1]),
-                globs=_unquoted_globs(source, argv),
+    def run(self) -> Trace | None:
+        """Trace once. Return None if the script sources a file that has only now been read."""
+        config = self._config
+        with _plain_root(config.root) as (root, descriptors):
+            real = {_OUTPUT_PLACEHOLDER: str(config.output_dir), root: str(config.root)}
+            plain = {path: alias for alias, path in real.items()}
+            variables = {"TFCI_FIND_BIN": config.settings.find_bin, **config.variables}
+            variables.update({n: _swap(value, plain) for n, value in config.tfci_variables.items()})
+            program = self._program(root)
+            if len(os.fsencode(program)) > _LONGEST_PROGRAM:
+                return Trace(stop=(self._place("0:1"), "more text than can be traced"))
+            run = run_bash(
+                program, config.root, variables, config.host, argv=self._argv, keep_open=descriptors
             )
-            recorded.append(_Recorded(command, place, bool(status_is_read)))
-        elif kind == "refuse":
-            return _Trace(recorded, f"{place} cannot be traced: it {details[0]}.\n  {source}")
-        elif run.code:
-            said = _swap(run.printed, aliases).splitlines()[-5:]
-            failure = "\n  ".join([f"{place} stopped with status {run.code}:", source, *said])
-    if run.code and not failure:
-        failure = f"{script} stopped with status {run.code}: {run.printed[-500:]}"
-    return _Trace(recorded, failure)
+        result, exports, shadow = Trace(), [], []
+        for kind, *raw in run.reports:
+            fields = [_swap(text, real) for text in raw]
+            if kind == "exports":
+                exports.append(variables_in(fields))
+            elif kind == "shadow":
+                shadow = raw
+            elif kind == "setup":
+                require_same_settings(self._place(fields[0]), variables_in(fields[1:]), config)
+            elif kind == "print":
+                result.commands.append(Traced(Print(text=fields[0]), ""))
+            elif kind == "command" and _mixes_quoting(raw[5:], shadow):
+                result.stop = self._place(fields[0]), "a pattern that is partly quoted"
+            elif kind == "command":
+                result.commands.append(
+                    self._command(fields, shadow, difference(exports[0], exports[-1]))
+                )
+            elif kind == "load" and Path(fields[1]).is_file():
+                self._keys.append(raw[1])
+                self._files.append(Path(os.path.normpath(fields[1])))
+                return None
+            elif kind in ("stop", "load"):
+                what = fields[1] if kind == "stop" else "`source` of a file that is not there"
+                result.stop = self._place(fields[0]), what
+            elif run.code:
+                result.stop = (
+                    self._place(fields[0]),
+                    f"a command that ends it with status {run.code}",
+                )
+            if result.stop:
+                return result
+        if run.code:
+            result.stop = self._place("0:1"), "something that bash cannot read"
+        return result
+
+    def _program(self, root: str) -> str:
+        texts = [
+            _instrumented(
+                setup_additions(self._config) if number == 1 else read_script(file), number
+            )
+            for number, file in enumerate(self._files)
+        ]
+        helpers = (
+            texts[2]
+            if self._keys[2:3] == [str(self._config.root / upstream.WINDOWS_HELPERS)]
+            else ""
+        )
+        setup = f"{setup_options(self._config)}; cd {root} 2>/dev/null || :; __tfci_has_tfrun=1"
+        texts[1] = "\n".join([setup, helpers, texts[1]])
+        names = [self._argv[0], f"./{upstream.SETUP}", *self._keys[2:]]
+        cases = (
+            f"{shlex.quote(k)}) __tfci_text={shlex.quote(t)} ;;"
+            for k, t in zip(self._keys, texts, strict=True)
+        )
+        lines = [
+            "shopt -s extglob",
+            f"cd {root} 2>/dev/null",
+            self._config.shell_state,
+            f"__tfci_tfrun_runs_in={'container' if self._config.settings.in_container else 'host'}",
+            *(f"__tfci_file_{number}={shlex.quote(name)}" for number, name in enumerate(names)),
+            "__tfci_load() { case $1 in",
+            *cases,
+            '*) __tfci_report load "$__tfci_at" "$1"; exit ;; esac; export -n __tfci_text; }',
+            f"builtin source {shlex.quote(str(_TRACER))}",
+            "__tfci_report_exports exports",
+            f'__tfci_load {shlex.quote(self._keys[0])}; eval "$__tfci_text"',
+        ]
+        return "\n".join(lines)
+
+    def _place(self, at: str) -> str:
+        number, line = at.split(":")
+        return f"{os.path.relpath(self._files[int(number)], self._config.root)}:{line}"
+
+    def _command(self, fields: list[str], shadow: list[str], env: dict[str, str | None]) -> Traced:
+        at, cwd, where, mode, functions, *argv = fields
+        command = Command(
+            argv=tuple(argv),
+            where="container" if where == "container" else "host",
+            cwd=None if cwd == str(self._config.root) else Path(cwd),
+            env=env,
+            globs=tuple(i for i, word in enumerate(shadow) if _PATTERN_CHARACTER.search(word)),
+            may_fail=mode == "optional",
+        )
+        return Traced(command, self._place(at), functions.split())
+
+
+def _mixes_quoting(argv: list[str], shadow: list[str]) -> bool:
+    """Whether a word has both a quoted and an unquoted pattern character."""
+    counts = [[len(_PATTERN_CHARACTER.findall(word)) for word in words] for words in (argv, shadow)]
+    return len(argv) != len(shadow) or any(
+        0 < bare < whole for whole, bare in zip(*counts, strict=True)
+    )
 
 
 @contextmanager
@@ -139,14 +185,3 @@ def _plain_root(root: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
 def _swap(text: str, replacements: Mapping[str, str]) -> str:
     pattern = "|".join(map(re.escape, sorted(replacements, key=len, reverse=True)))
     return re.sub(f"(?:{pattern})(?![\\w-])", lambda match: replacements[match[0]], text)
-
-
-def _difference(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
-    return {n: after.get(n) for n in sorted({*before, *after}) if before.get(n) != after.get(n)}
-
-
-def _unquoted_globs(source: str, argv: list[str]) -> tuple[int, ...]:
-    """Bash hands over `*.whl` and `"*.whl"` alike, so the script's text must tell them apart."""
-    bare = re.sub(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'|\$\{[^}]*\}""", "\0", source)
-    fragments = re.findall(r"[*?][^\s\0$]*", bare)
-    return tuple(i for i, word in enumerate(argv) if any(part in word for part in fragments))

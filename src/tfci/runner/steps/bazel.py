@@ -36,6 +36,7 @@ def run_bazel(step: plan.Bazel, context: Context) -> Outcome:
         command = command.with_flags(NO_CACHE_WRITES)
     if command.builds:
         write_atomically(context.root / LAST_BUILD, str(started))
+        context.bazel_commands.append(step)
     if command.tests:
         context.outputs.note_built(test_check(step), "unfinished")
     _claim_disk_cache(command, context)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+from fnmatch import fnmatch
 from pathlib import Path
 
 from tfci import plan
@@ -14,6 +15,7 @@ from tfci.runner.context import Build, Context
 from tfci.runner.inventory import VERIFY_CHECK
 from tfci.runner.state import scratch
 from tfci.runner.steps.bazel import run_bazel
+from tfci.runner.steps.commands import run_command
 from tfci.runner.steps.verifying import inspect_built
 from tfci.wheels.threads import thread_pool
 
@@ -21,8 +23,13 @@ _FIND_NEWER = 'shopt -s globstar; for f in "$1"/**/*.whl; do [[ $2 -nt $f ]] || 
 
 
 def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
+    if step.instead_of and not context.builds:
+        context.outputs.set_earlier_wheels_aside()
+        run_command(step.instead_of, context)
+        return
     build = _last_build(context, ".whl")
     wheels = _outputs_of(build, context, ".whl") or _newer_wheels(build, step.folder, context)
+    wheels = [wheel for wheel in wheels if fnmatch(wheel.name.lower(), step.pattern.lower())]
     if not wheels:
         raise _nothing_built(build, "wheel")
     context.outputs.set_earlier_wheels_aside()

@@ -3,8 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from tfci import git, plan, upstream
@@ -15,7 +14,7 @@ from tfci.run_record import Invocation
 from tfci.runner import log
 from tfci.runner.context import Context
 from tfci.runner.edited_files import files_named, names_its_files
-from tfci.runner.inventory import stamp_of
+from tfci.runner.inventory import Stamp, stamp_of
 from tfci.trouble import OUT_OF_MEMORY, machine_trouble
 
 # The folder is quoted, as the scripts' own unquoted paths would break on a space or a bracket.
@@ -25,11 +24,12 @@ _KILLED = 137
 
 def run_command(step: plan.Command, context: Context) -> None:
     argv = expanded_argv(step, context)
-    if argv[0] == "mkdir" and "-p" not in argv:
-        argv.insert(1, "-p")  # Older scripts fail here on their second run.
+    if step.note:
+        context.session.warn(step.note)
     # A command that runs after a file is built, and before it is staged, is one of its checks.
     outputs, check = context.outputs, f"command {step.describe()}"
-    is_check = outputs.checks.origin and context.session.current_stage.phase != plan.Phase.STAGE
+    phase = context.session.current_stage.phase
+    is_check = outputs.checks.origin and phase not in (plan.Phase.STAGE, plan.Phase.SCRIPT)
     try:
         with _undone_later(step, argv, context):
             run_program(step, argv, context)
@@ -41,18 +41,14 @@ def run_command(step: plan.Command, context: Context) -> None:
         outputs.note_built(check, "passed")
 
 
-def run_script(step: plan.Script, context: Context) -> None:
-    with context.session.run_log.out_of_the_way():
-        run_program(step, list(step.argv), context)
-
-
 def run_program(step: plan.Program, argv: list[str], context: Context) -> None:
     cwd, (runner, sink) = step.cwd or context.root, context.runner(step)
-    with noting_outputs(context):
-        done = runner.run(with_unix_line_ends(argv, cwd), cwd=cwd, env=step.env, sink=sink)
+    watcher = OutputWatcher(context)
+    done = runner.run(runnable(argv, cwd), cwd=cwd, env=step.env, sink=sink)
+    watcher.note_changes()
     note_links(step, done.code, context)
     if done.code and not step.may_fail:
-        raise failure_of(step, done)
+        raise failure_of(step, done, passes_code=context.plan.is_free_form)
 
 
 def expanded_argv(step: plan.Program, context: Context) -> list[str]:
@@ -75,10 +71,10 @@ def note_links(step: plan.Program, code: int, context: Context) -> None:
         context.session.record.invocations.append(call)
 
 
-def failure_of(step: plan.Program, done: Finished) -> TfciError:
-    cause = f"`{step.describe()}` exited {done.code}."
+def failure_of(step: plan.Program, done: Finished, *, passes_code: bool) -> TfciError:
+    cause = f"`{plan.Program.describe(step)}` exited {done.code}."
     error: TfciError = StepError(cause, "Read its output in script.log.")
-    if isinstance(step, plan.Script):
+    if passes_code:
         error = PassedThrough(done.code, cause, error.fix, "code")
     if trouble := machine_trouble(done.output) or (done.code == _KILLED and OUT_OF_MEMORY):
         error.blame, error.is_local, error.fix = "infrastructure", True, trouble.fix
@@ -101,6 +97,7 @@ def _undone_later(
     if not step.edits_sources:
         return nullcontext()
     context.sources_at_start.result()  # It must not see the job's own edits.
+    argv = argv[argv[0] == "sudo" :]
     if not names_its_files(argv):
         # These commands take a moment, so what git then shows as changed is their work.
         named = files_named(argv, context.root, context.root, context.sources)
@@ -108,36 +105,56 @@ def _undone_later(
             named, lambda name: bool(context.sources.only_sources([name]))
         )
     named = files_named(argv, step.cwd or context.root, context.root, context.sources)
-    if context.builds and named:  # From here on, a copy to an untracked file is a result.
+    if context.bazel_commands and named:  # From here on, a copy to an untracked file is a result.
         named = list(set(git.paths(context.root, "ls-files")).intersection(named))
     return context.edits.watching(named)
 
 
-@contextmanager
-def noting_outputs(context: Context) -> Iterator[None]:
-    """List the files that the block writes in the output folder as this run's."""
-    outputs, test_folder = context.outputs, context.root / upstream.WHEEL_TEST_FOLDER
+class OutputWatcher:
+    """Lists the files that commands write in the output folder as this run's."""
 
-    def stamps() -> dict[Path, object]:
-        files = [*outputs.folder.iterdir(), *test_folder.glob("*.whl")]
-        return {path: stamp_of(path) for path in files if not path.name.startswith(log.FILE_NAME)}
+    def __init__(self, context: Context) -> None:
+        self._context, self._outputs = context, context.outputs
+        self._before = self._stamps()
+        self._users = {path for path in self._before if not self._outputs.inventory.owns(path)}
 
-    before = stamps()
-    users = {path for path, stamp in before.items() if stamp and not outputs.inventory.owns(path)}
-    yield
-    for path in sorted(path for path, now in stamps().items() if now and now != before.get(path)):
-        if not path.stat().st_mode & stat.S_IWUSR and os.geteuid() == path.stat().st_uid:
-            # A copy of Bazel's read-only output would stop the same copy on the next run.
-            path.chmod(path.stat().st_mode | stat.S_IWUSR)
-        if path.parent == outputs.folder:
-            is_checked = path.suffix == ".whl" or context.plan.has(plan.CheckArchives)
-            is_ours = path not in users
-            outputs.add_built(path, context.origin(), needs_verifying=is_checked, is_ours=is_ours)
-        elif path not in users:
-            outputs.register(path)
+    def note_changes(self) -> None:
+        outputs, now = self._outputs, self._stamps()
+        outputs.drop_removed()
+        for path in sorted(path for path in now if now[path] != self._before.get(path)):
+            if not path.stat().st_mode & stat.S_IWUSR and os.geteuid() == path.stat().st_uid:
+                # A copy of Bazel's read-only output would stop the same copy on the next run.
+                path.chmod(path.stat().st_mode | stat.S_IWUSR)
+            if path.parent == outputs.folder:
+                self._add(path)
+            elif path not in self._users:
+                outputs.register(path)
+        self._before = self._stamps()
+
+    def _add(self, path: Path) -> None:
+        outputs, is_ours = self._outputs, path not in self._users
+        if path in outputs.paths and outputs.inventory.digest(path) == outputs.entry(path).sha256:
+            return  # It has been touched, and is the same file.
+        is_checked = path.name.endswith(".whl") or (
+            path.name.endswith((".tar.gz", ".zip")) and self._context.plan.has(plan.CheckArchives)
+        )
+        outputs.add_built(path, self._context.origin(), needs_verifying=is_checked, is_ours=is_ours)
+
+    def _stamps(self) -> dict[Path, Stamp]:
+        test_folder = self._context.root / upstream.WHEEL_TEST_FOLDER
+        files = [*self._outputs.folder.glob("*"), *test_folder.glob("*.whl")]
+        stamps = {path: stamp_of(path) for path in files if not path.name.startswith(log.FILE_NAME)}
+        return {path: stamp for path, stamp in stamps.items() if stamp}
 
 
-def with_unix_line_ends(argv: list[str], cwd: Path) -> list[str]:
+def runnable(argv: list[str], cwd: Path) -> list[str]:
+    """Adjust the two kinds of command that would fail for no fault of the code."""
+    if argv == ["mkdir", f"./{upstream.WHEEL_TEST_FOLDER}"]:
+        return ["mkdir", "-p", argv[1]]  # Older scripts fail here on their second run.
+    return _with_unix_line_ends(argv, cwd)
+
+
+def _with_unix_line_ends(argv: list[str], cwd: Path) -> list[str]:
     """Hand bash a CRLF script's text with LF line ends, under the script's own name."""
     script, *arguments = argv[1:] if argv[0] == "bash" and argv[1:] else argv
     if not script.endswith(".sh") or not (cwd / script).is_file():

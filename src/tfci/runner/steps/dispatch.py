@@ -3,18 +3,24 @@
 from typing import assert_never
 
 from tfci import plan
+from tfci.masking import mask
 from tfci.runner.context import Context
 from tfci.runner.steps import bazel, checks, collecting, commands, containers, staging, verifying
 
 
 def run_step(step: plan.Step, context: Context) -> None:
     assert not (step.uploads and context.plan.read_only), "a read-only plan has no such step"
-    context.session.run_log.say(f"+ {step.describe()}")
+    if not isinstance(step, plan.Print):
+        context.session.run_log.say(f"+ {step.describe()}")
     match step:
         case plan.Command():
             commands.run_command(step, context)
-        case plan.Script():
-            commands.run_script(step, context)
+        case plan.Print():
+            context.session.run_log.say(mask(step.text))
+        case plan.Live() | plan.Script():
+            from tfci.runner.steps import live  # Most runs need no socket server.
+
+            live.run(step, context, run_step)
         case plan.Bazel():
             bazel.run_bazel(step, context)
         case plan.UpdateLock():

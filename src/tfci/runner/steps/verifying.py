@@ -1,12 +1,13 @@
 """The steps that judge a run's wheels and archives, and keep the verdicts as evidence."""
 
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfci import plan
+from tfci import environment, plan
 from tfci.errors import StepError, TfciError, UsageError
 from tfci.findings import Finding
 from tfci.runner.context import Context
@@ -26,7 +27,8 @@ def verify_wheels(step: plan.Verify, context: Context) -> None:
     for wheel in set(wheels).intersection(outputs.paths):
         outputs.entry(wheel).limit = options.size_limit
     seconds = Counter(session.current_stage.parts)
-    with scratch(context.root) as folder, _noting_failure(context):
+    variables = {n: value for n, value in {**os.environ, **step.env}.items() if value is not None}
+    with scratch(context.root) as folder, _noting_failure(context), environment.applied(variables):
         place = Workplace(
             context.machine(step), folder, outputs.folder, session.log, session.show_findings
         )
