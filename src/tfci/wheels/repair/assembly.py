@@ -1,4 +1,4 @@
-"""Writing the repaired wheel: what auditwheel changed from its output, the rest from the input.
+"""Writing the repaired wheel from the input, the patched files and auditwheel's output.
 
 Names, modes and RECORD come out as they would if auditwheel had packed the whole wheel.
 """
@@ -6,6 +6,7 @@ Names, modes and RECORD come out as they would if auditwheel had packed the whol
 import os
 import stat
 import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -13,7 +14,7 @@ from pathlib import Path
 from tfci.wheels.record import format_hash, format_rows
 from tfci.wheels.scan import Scan
 from tfci.wheels.zip.archive import Archive
-from tfci.wheels.zip.deflate import deflate_each
+from tfci.wheels.zip.deflate import Deflated, deflate_each
 from tfci.wheels.zip.records import DEFLATED, Member
 from tfci.wheels.zip.writer import ZipWriter
 
@@ -24,38 +25,42 @@ class Source:
     scan: Scan
     taken: set[str]
     """The files that the result takes from here."""
-    loose: set[str]
-    """Those of them that are to be compressed again."""
+    contents: Mapping[str, Iterable[bytes | Deflated]]
+    """The content of those that must be compressed. The others' compressed bytes are copied."""
 
 
-def assemble(path: Path, original: Source, judged: Source, dist_info: str, level: int) -> Scan:
-    """Write the wheel, and return what a scan of it would find."""
-    sources = {name: source for source in (original, judged) for name in source.taken}
+def assemble(
+    path: Path, original: Source, patched: Source, output: Source, dist_info: str, level: int
+) -> Scan:
+    """Write the wheel, and return what a scan of it would find. A later source wins."""
+    sources = {name: source for source in (original, patched, output) for name in source.taken}
     record_name = f"{dist_info}/RECORD"
     sources.pop(record_name, None)
-    names = sorted([*sources, record_name], key=lambda name: _place(name, dist_info))
+    names = sorted([*sources, record_name], key=lambda name: _sort_key(name, dist_info))
     scan = Scan()
     record = format_rows(_record_row(name, sources.get(name)) for name in names)
     scan.digests[record_name] = sha256(record).digest()
     names.remove(record_name)
 
-    # auditwheel made this folder itself, so it shows the umask and the time of that machine.
-    model = next(m for m in judged.archive.directory.members if m.name == f"{dist_info}/")
+    # auditwheel made this folder itself, so it shows the umask and the clock of its machine.
+    new_folder = next(m for m in output.archive.directory.members if m.name == f"{dist_info}/")
     files = [(sources[name], sources[name].archive.files[name]) for name in names]
-    loose = (source.archive.unpacked(m) for source, m in files if m.name in source.loose)
-    compressed = deflate_each(loose, level)
+    contents = (source.contents[m.name] for source, m in files if m.name in source.contents)
+    compressed = deflate_each(contents, level)
     with path.open("wb") as stream:
-        writer = ZipWriter(stream, _time(original.archive, model))
-        for folder in _folders(original.archive, judged.archive, model.mode):
+        writer = ZipWriter(stream, _timestamp(original.archive, new_folder))
+        for folder in _folders(original.archive, output.archive, new_folder.mode):
             writer.add(folder)
         for source, member in files:
             name = member.name
-            packed = next(compressed) if name in source.loose else source.archive.packed(member)
-            writer.add(member._replace(mode=_mode(member, model.mode), method=DEFLATED), packed)
+            packed = next(compressed) if name in source.contents else source.archive.packed(member)
+            writer.add(
+                member._replace(mode=_mode(member, new_folder.mode), method=DEFLATED), packed
+            )
             scan.digests[name] = source.scan.digests[name]
             if name in source.scan.binaries:
                 scan.binaries[name] = source.scan.binaries[name]
-        mode = judged.archive.files[record_name].mode
+        mode = output.archive.files[record_name].mode
         member = Member(record_name, mode, len(record), zlib.crc32(record), DEFLATED)
         for packed in deflate_each([[record]], level):
             writer.add(member, packed)
@@ -63,15 +68,15 @@ def assemble(path: Path, original: Source, judged: Source, dist_info: str, level
     return scan
 
 
-def _time(original: Archive, model: Member) -> int:
-    """The clock would make a rerun's wheel differ from the one that is already staged."""
+def _timestamp(original: Archive, new_folder: Member) -> int:
+    """Choose the members' date. The current time would make each rerun's wheel differ."""
     if os.environ.get("SOURCE_DATE_EPOCH"):
-        return model.time
+        return new_folder.time
     return max(member.time for member in original.directory.members)
 
 
-def _place(name: str, dist_info: str) -> tuple[bool, str, bool, str]:
-    """Sort as a walk does: a folder's files, then its folders. `.dist-info` and RECORD go last."""
+def _sort_key(name: str, dist_info: str) -> tuple[bool, str, bool, str]:
+    """Sort as os.walk does: a folder's files, then its folders. `.dist-info` and RECORD go last."""
     folder, _, filename = name.rpartition("/")
     is_metadata = name.startswith(f"{dist_info}/")
     return is_metadata, folder.replace("/", "\0"), name == f"{dist_info}/RECORD", filename
@@ -83,9 +88,9 @@ def _record_row(name: str, source: Source | None) -> tuple[object, ...]:
     return name, format_hash(source.scan.digests[name]), source.archive.files[name].size
 
 
-def _folders(original: Archive, judged: Archive, default_mode: int) -> list[Member]:
+def _folders(original: Archive, output: Archive, default_mode: int) -> list[Member]:
     with_entry = {member.name for member in original.directory.members if member.is_folder}
-    names = sorted(f"{folder}/" for folder in original.folders | judged.folders)
+    names = sorted(f"{folder}/" for folder in original.folders | output.folders)
     return [Member(n, stat.S_IFDIR | 0o755 if n in with_entry else default_mode) for n in names]
 
 

@@ -1,25 +1,33 @@
-"""Running auditwheel, of any version, and reading what it says."""
+"""Running auditwheel, of any version, and reading its output."""
 
 import argparse
 import json
 import os
 import re
+import shlex
+import shutil
 import sys
 import sysconfig
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 from tfci.errors import RepairError
-from tfci.machine import Finished, Machine
+from tfci.machine import Argv, Finished, Machine
+from tfci.wheels.repair import defer_edits
 from tfci.wheels.repair.pruning import Policies
+
+Edits = dict[str, list[list[str]]]
+"""The patchelf and strip commands for each member, in order, without the file argument."""
 
 _TRACEBACK = re.compile(r"^Traceback \(most recent call last\):\n(?: .*\n)*", re.MULTILINE)
 _USAGE = re.compile(r"^usage: .*\n(?: .*\n)*", re.MULTILINE)
 _WRITTEN_TO = re.compile(r"^INFO:[\w.]+:\nFixed-up wheel written to .*\n", re.MULTILINE)
 _LEVEL_VARIABLE = "AUDITWHEEL_ZIP_COMPRESSION_LEVEL"
-# In a shell, as only the machine knows the value that it already has.
+# This needs a shell, because the current value in a container is unknown here.
 _EXTEND_LIBRARY_PATH = 'export LD_LIBRARY_PATH="$0${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"; exec "$@"'
 _DESCRIBE_POLICIES = """
 import sys; sys.path[:] = filter(None, sys.path)
@@ -31,7 +39,7 @@ allowed -= {lib for p in policies for lib, names in p["blacklist"].items() if "*
 forbidden = {name for p in policies for names in p["blacklist"].values() for name in names}
 print("policies:", json.dumps([os.uname().machine, list(allowed), list(forbidden)]))
 """
-_WAYS_OUT = {
+_FIXES = {
     "too-recent versioned symbols": "Build on an older system, or repair to a newer platform tag.",
     "could not be located": (
         "Add its folder to LD_LIBRARY_PATH (in a job, TFCI_WHL_AUDIT_LIBRARY_PATH), "
@@ -57,7 +65,7 @@ class Auditwheel:
 
     @cached_property
     def options(self) -> argparse.Namespace:
-        """The arguments that bear on the fast path."""
+        """The arguments that tfci must also act on."""
         parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
         parser.add_argument("--exclude", action="append", default=[])
         parser.add_argument("--strip", action="store_true")
@@ -75,50 +83,81 @@ class Auditwheel:
         return self.python or (sys.executable if self.machine.is_host else "python3")
 
     def policies(self) -> Policies | None:
-        """Ask what this auditwheel allows. Without an answer, summaries just stay larger."""
+        """Read this auditwheel's policies. If that fails, summaries are not pruned."""
         finished = self.machine.run([self._python, "-c", _DESCRIBE_POLICIES], cwd=self.cwd)
         if not (answer := re.search(r"^policies: (.*)$", finished.output, re.MULTILINE)):
             return None
         processor, allowed, forbidden = json.loads(answer[1])
         return Policies(processor, set(map(str.encode, allowed)), set(map(str.encode, forbidden)))
 
-    def repair(self, wheel: Path, out_dir: Path) -> Finished:
+    def repair(
+        self, wheel: Path, out_dir: Path, summaries: Iterable[str]
+    ) -> tuple[Finished, Edits]:
+        """Run `auditwheel repair`, and return the edits to `summaries` in place of making them."""
+        folder = wheel.parent
+        names, recorded = folder / "summaries.json", folder / "edits.jsonl"
+        names.write_text(json.dumps(list(summaries)))
+        recorded.touch()
+        argv = [self._python, shutil.copy(defer_edits.__file__, folder), names, recorded, "repair"]
+        argv += ["--plat", self.plat] if self.plat else []
+        argv += [*self.arguments, "--wheel-dir", out_dir, wheel]
+        finished = self._run(argv, self.cwd, folder)
+        edits: Edits = {}
+        for name, *command in map(json.loads, recorded.read_bytes().splitlines()):
+            edits.setdefault(name, []).append(command)
+        return finished, edits
+
+    def apply(self, edits: Edits, folder: Path, wheel: Path) -> str:
+        """Make the edits to the wheel's files in `folder`, and return the commands' output."""
+        # One script, because each command that enters a container takes about 60 ms.
+        with NamedTemporaryFile(dir=folder.parent, suffix=".sh", buffering=0) as script:
+            for name, commands in edits.items():
+                for command in commands:
+                    failure = ["echo", f"{Path(command[0]).name} failed on {name} with exit code"]
+                    line = f"{shlex.join([*command, f'./{name}'])} || "
+                    line += f"{{ {shlex.join(failure)} $?; exit 1; }}\n"
+                    script.write(os.fsencode(line))
+            finished = self._run(["sh", script.name], folder, folder.parent)
+        if finished.code:
+            raise refusal(wheel, finished.output, finished.code)
+        return finished.output
+
+    def _run(self, argv: Argv, cwd: Path | None, scratch: Path) -> Finished:
         env = {
             # A variable, since auditwheel 6.1 would refuse the -z option.
             _LEVEL_VARIABLE: "0",
-            "TMPDIR": str(wheel.parent),
-            "PYTHONSAFEPATH": "1",
+            "TMPDIR": str(scratch),
+            # auditwheel grafts in the order of a set, and that order changes patchelf's output.
+            "PYTHONHASHSEED": "0",
         }
         if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
             env["SOURCE_DATE_EPOCH"] = epoch
         if self.machine.is_host:
             env["PATH"] = _path_with_patchelf()
-        plat = ["--plat", self.plat] if self.plat else []
-        argv = [self._python, "-m", "auditwheel", "repair", *plat, *self.arguments]
         if self.library_path:
             argv = ["sh", "-c", _EXTEND_LIBRARY_PATH, ":".join(self.library_path), *argv]
-        return self.machine.run([*argv, "--wheel-dir", out_dir, wheel], cwd=self.cwd, env=env)
+        return self.machine.run(argv, cwd=cwd, env=env)
 
 
 def _path_with_patchelf() -> str:
-    """tfci's patchelf is among its scripts, which pipx and uv do not put on PATH."""
+    """Add tfci's scripts folder to PATH. It holds patchelf, and pipx and uv leave it off."""
     beside_python = sysconfig.get_path("scripts")
     in_user_install = sysconfig.get_path("scripts", "posix_user")
     return os.pathsep.join([beside_python, *os.get_exec_path(), in_user_install])
 
 
-def words_of(output: str) -> str:
-    """auditwheel's output, less its tracebacks, its usage and the path of a temporary file."""
+def without_noise(output: str) -> str:
+    """Remove tracebacks, usage and the path of the temporary wheel from auditwheel's output."""
     for noise in (_TRACEBACK, _USAGE, _WRITTEN_TO):
         output = noise.sub("", output)
     return output
 
 
-def refusal(wheel: Path, words: str, code: int) -> RepairError:
-    last_line = words.strip().rpartition("\n")[2] or f"it exited with code {code}"
+def refusal(wheel: Path, output: str, code: int) -> RepairError:
+    last_line = output.strip().rpartition("\n")[2] or f"it exited with code {code}"
     cause = re.sub(r"^(.*?: error: |ValueError: |INFO:[\w.]+:)", "", last_line)
-    ways_out = (fix for symptom, fix in _WAYS_OUT.items() if symptom in words)
+    fixes = (fix for symptom, fix in _FIXES.items() if symptom in output)
     return RepairError(
         f"auditwheel cannot repair {wheel.name}: {cause}",
-        next(ways_out, "Correct what auditwheel names. `tfci inspect` may tell more."),
+        next(fixes, "Fix the error above. `tfci inspect` may show its cause."),
     )

@@ -1,20 +1,21 @@
-"""`tfci repair`: auditwheel judges a stand-in, and its changes are applied to the real wheel."""
+"""`tfci repair`: auditwheel repairs a small stand-in, and tfci repeats that on the real wheel."""
 
 import shutil
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 
 from tfci.errors import RepairError
 from tfci.files import replacing
 from tfci.machine import Sink
 from tfci.wheels.record import find_dist_info
 from tfci.wheels.repair.assembly import Source, assemble
-from tfci.wheels.repair.auditwheel import Auditwheel, refusal, words_of
+from tfci.wheels.repair.auditwheel import Auditwheel, Edits, refusal, without_noise
 from tfci.wheels.repair.compression import loose_members
+from tfci.wheels.repair.patching import Patcher
 from tfci.wheels.repair.pruning import Policies, prune
-from tfci.wheels.repair.stand_in import members_to_show, unpatched_outlines, write_stand_in
+from tfci.wheels.repair.stand_in import likely_patched, stand_in_members, write_stand_in
 from tfci.wheels.repair.summary import summarise
 from tfci.wheels.rules import Unreadable
 from tfci.wheels.scan import Scan, scan_archive
@@ -33,10 +34,14 @@ class Repaired:
 def repair_wheel(
     wheel: Path, out_dir: Path, auditwheel: Auditwheel, scratch: Path, log: Sink, *inputs: Path
 ) -> Repaired:
-    """The result never replaces `wheel`, or any of `inputs`: the run's other inputs and results."""
+    """Repair `wheel` into `out_dir`, refusing to overwrite it or any of `inputs`.
+
+    auditwheel's machine must be able to see `scratch`.
+    """
     try:
-        with open_archive(wheel) as archive:
-            return _Repair(archive, auditwheel, scratch, log).write_to(out_dir, wheel, *inputs)
+        with open_archive(wheel) as archive, TemporaryDirectory(dir=scratch) as folder:
+            repair = _Repair(archive, auditwheel, Path(folder), log)
+            return repair.write_to(out_dir, wheel, *inputs)
     except Unreadable as fault:
         raise RepairError(f"Cannot repair {wheel.name}. {fault.cause}", fault.fix) from None
 
@@ -53,80 +58,96 @@ def _destination_of(name: str, out_dir: Path, *inputs: Path) -> Path:
 
 class _Repair:
     def __init__(self, archive: Archive, auditwheel: Auditwheel, scratch: Path, log: Sink) -> None:
-        self._archive, self._auditwheel, self._scratch, self._log = (
-            archive,
-            auditwheel,
-            scratch,
-            log,
-        )
+        self._archive, self._auditwheel = archive, auditwheel
+        self._scratch, self._log = scratch, log
         self._dist_info = find_dist_info(archive)
         self._level: int = auditwheel.options.level
         with thread_pool(1) as pool:
             policies = pool.submit(auditwheel.policies)
             self._scan = scan_archive(archive)
-        self._shown = members_to_show(archive, self._dist_info, self._scan)
-        self._summaries = {} if auditwheel.options.strip else self._summarise(policies.result())
+        self._in_stand_in = stand_in_members(archive, self._dist_info, self._scan)
+        self._summaries = self._summarise(policies.result())
 
     def _summarise(self, policies: Policies | None) -> dict[str, bytes]:
-        outlines = unpatched_outlines(self._scan, self._auditwheel.options.exclude)
-        # With search paths of the user's own, even the runtime may go unfound, and so matter.
+        binaries = self._scan.binaries
+        outlines = {name: binary.outline for name, binary in binaries.items() if binary.outline}
+        # With --ldpaths auditwheel may not find the C runtime, and then that need matters.
         if policies and self._auditwheel.options.ldpaths is None:
-            outlines = prune(outlines, policies, self._scan.binaries, self._auditwheel.plat)
+            outlines = prune(outlines, policies, binaries, self._auditwheel.plat)
         return {name: summarise(outline) for name, outline in outlines.items()}
 
     def write_to(self, out_dir: Path, *inputs: Path) -> Repaired:
-        archive = self._archive
-        with thread_pool(1) as pool:
-            loose = pool.submit(loose_members, archive, archive.files.values(), self._level)
-            verdict, verdict_scan = self._settled_verdict()
-        destination = _destination_of(verdict.name, out_dir, *inputs)
-        with open_archive(verdict) as judged, replacing(destination) as partial:
-            if f"{self._dist_info}/" not in (member.name for member in judged.directory.members):
+        archive, level = self._archive, self._level
+        patcher = Patcher(archive, self._scratch / "patched")
+        with thread_pool(2) as pool:
+            # auditwheel uses one core, so this work is done on the others meanwhile.
+            unpacking = pool.submit(patcher.unpack, self._likely_edited())
+            sampling = pool.submit(loose_members, archive, archive.files.values(), level)
+            output_path, output_scan, edits = self._repair_stand_in()
+            unpacking.result()
+            loose = sampling.result()
+        destination = _destination_of(output_path.name, out_dir, *inputs)
+        with open_archive(output_path) as output, replacing(destination) as partial:
+            if f"{self._dist_info}/" not in (member.name for member in output.directory.members):
                 # auditwheel did not repack it, as with --allow-pure-python-wheel.
                 shutil.copyfile(archive.path, partial)
                 return Repaired(destination, self._scan, [])
-            changed = self._changed(judged, verdict_scan)
-            removed = self._shown - judged.files.keys()
-            original = Source(archive, self._scan, archive.files.keys() - removed, loose.result())
-            fresh = loose_members(judged, map(judged.files.__getitem__, changed), self._level)
-            changes = Source(judged, verdict_scan, set(changed), fresh)
-            scan = assemble(partial, original, changes, self._dist_info, self._level)
-        return Repaired(destination, scan, changed)
+            patched = patcher.patch(edits, loose, self._auditwheel, self._log)
+            kept = archive.files.keys() - (self._in_stand_in - output.files.keys())
+            new = self._changed(output_scan) - self._summaries.keys()
+            new_loose = loose_members(output, map(output.files.__getitem__, sorted(new)), level)
+            scan = assemble(
+                partial,
+                _source(archive, self._scan, kept, loose),
+                patched,
+                _source(output, output_scan, new, new_loose),
+                self._dist_info,
+                level,
+            )
+        return Repaired(destination, scan, sorted(new | self._changed(patched.scan)))
 
-    def _changed(self, judged: Archive, verdict_scan: Scan) -> list[str]:
-        return sorted(
-            name
-            for name in judged.files.keys() - self._summaries.keys()
-            if verdict_scan.digests[name] != self._scan.digests.get(name)
-        )
+    def _likely_edited(self) -> set[str]:
+        options = self._auditwheel.options
+        if options.strip:
+            return set(self._summaries)
+        return self._summaries.keys() & likely_patched(self._scan, options.exclude)
 
-    def _settled_verdict(self) -> tuple[Path, Scan]:
-        """Ask until auditwheel has touched no summary, giving it whole each file that it did."""
+    def _changed(self, scan: Scan) -> set[str]:
+        return {name for name, _ in scan.digests.items() - self._scan.digests.items()}
+
+    def _repair_stand_in(self) -> tuple[Path, Scan, Edits]:
+        """Run auditwheel. If it changes a summary itself, run it again with that file whole."""
+        archive, summaries = self._archive, self._summaries
         while True:
-            folder = Path(mkdtemp(prefix="repair-", dir=self._scratch))
-            stand_in = folder / self._archive.path.name
-            write_stand_in(stand_in, self._archive, self._dist_info, self._shown, self._summaries)
-            finished = self._auditwheel.repair(stand_in, folder / "out")
-            words = words_of(finished.output).replace(str(stand_in), str(self._archive.path))
-            verdict = next(folder.glob("out/*.whl"), None)
-            if verdict and not finished.code:
-                with open_archive(verdict) as judged:
-                    scan = scan_archive(judged)
-                if not self._drop_touched_summaries(scan):
-                    self._log(words.encode(errors="replace"))
-                    return verdict, scan
-            elif self._summaries and "CalledProcessError" in words:
-                self._summaries.clear()  # patchelf or strip failed, perhaps only on a summary.
+            folder = Path(mkdtemp(dir=self._scratch))
+            stand_in = folder / archive.path.name
+            write_stand_in(stand_in, archive, self._dist_info, self._in_stand_in, summaries)
+            finished, edits = self._auditwheel.repair(stand_in, folder / "out", summaries)
+            messages = without_noise(finished.output).replace(str(stand_in), str(archive.path))
+            output_path = next(folder.glob("out/*.whl"), None)
+            if output_path and not finished.code:
+                with open_archive(output_path) as output:
+                    scan = scan_archive(output)
+                if not self._drop_changed_summaries(scan):
+                    self._log(messages.encode(errors="replace"))
+                    return output_path, scan, edits
+            elif summaries and "CalledProcessError" in messages:
+                summaries.clear()  # A tool failed, perhaps only because it was given a summary.
             else:
-                self._log(words.encode(errors="replace"))
-                raise refusal(self._archive.path, words, finished.code)
+                self._log(messages.encode(errors="replace"))
+                raise refusal(archive.path, messages, finished.code)
 
-    def _drop_touched_summaries(self, verdict_scan: Scan) -> bool:
-        touched = [
+    def _drop_changed_summaries(self, output_scan: Scan) -> bool:
+        changed = [
             name
             for name, summary in self._summaries.items()
-            if verdict_scan.digests.get(name) != sha256(summary).digest()
+            if output_scan.digests.get(name) != sha256(summary).digest()
         ]
-        for name in touched:
+        for name in changed:
             del self._summaries[name]
-        return bool(touched)
+        return bool(changed)
+
+
+def _source(archive: Archive, scan: Scan, taken: set[str], loose: set[str]) -> Source:
+    contents = {name: archive.unpacked(archive.files[name]) for name in loose}
+    return Source(archive, scan, taken, contents)

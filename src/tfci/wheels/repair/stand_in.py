@@ -7,7 +7,6 @@ from pathlib import Path
 from posixpath import basename, normpath
 
 from tfci.wheels.binaries.binary import Binary
-from tfci.wheels.binaries.outline import Outline
 from tfci.wheels.platforms import is_system_library
 from tfci.wheels.record import format_rows, read_rows
 from tfci.wheels.scan import Scan
@@ -18,8 +17,8 @@ from tfci.wheels.zip.writer import ZipWriter
 _NEW_YEAR_1980 = 0x0021_0000
 
 
-def members_to_show(archive: Archive, dist_info: str, scan: Scan) -> set[str]:
-    """The files that auditwheel opens: ELF files, `.dist-info`, and what might be a library."""
+def stand_in_members(archive: Archive, dist_info: str, scan: Scan) -> set[str]:
+    """Name the files that auditwheel opens: ELF files, `.dist-info`, and needed libraries."""
     elf_files = _elf_files(scan)
     needed = {library for binary in elf_files.values() for library in binary.needed}
     return {
@@ -29,10 +28,10 @@ def members_to_show(archive: Archive, dist_info: str, scan: Scan) -> set[str]:
     }
 
 
-def unpatched_outlines(scan: Scan, excluded: Collection[str]) -> dict[str, Outline]:
-    """Outline each ELF file that needs no outside library, directly or through another.
+def likely_patched(scan: Scan, excluded: Collection[str]) -> set[str]:
+    """Name the ELF files that need an outside library, directly or through another member.
 
-    This is a forecast of what auditwheel will leave alone. Being wrong costs only time.
+    This predicts what auditwheel will patch. A wrong prediction costs only time.
     """
     unpatched = _elf_files(scan)
     while True:
@@ -45,7 +44,7 @@ def unpatched_outlines(scan: Scan, excluded: Collection[str]) -> dict[str, Outli
             and not any(fnmatch(library, pattern) for pattern in excluded)
         ]
         if not patched:
-            return {name: binary.outline for name, binary in unpatched.items() if binary.outline}
+            return _elf_files(scan).keys() - unpatched.keys()
         for name in set(patched):
             del unpatched[name]
 
@@ -55,16 +54,16 @@ def _elf_files(scan: Scan) -> dict[str, Binary]:
 
 
 def write_stand_in(
-    path: Path, archive: Archive, dist_info: str, shown: set[str], summaries: Mapping[str, bytes]
+    path: Path, archive: Archive, dist_info: str, names: set[str], summaries: Mapping[str, bytes]
 ) -> None:
     # auditwheel finds files through RECORD, so its order and its faults must carry over.
-    left_out = archive.files.keys() - shown
+    left_out = archive.files.keys() - names
     rows = read_rows(archive, dist_info)
     record = format_rows(row for row in rows if not row or normpath(row[0]) not in left_out)
     replaced = {**summaries, f"{dist_info}/RECORD": record}
     with path.open("wb") as stream:
         writer = ZipWriter(stream, _NEW_YEAR_1980)
-        for member in map(archive.files.__getitem__, sorted(shown)):
+        for member in map(archive.files.__getitem__, sorted(names)):
             if (content := replaced.get(member.name)) is None:
                 writer.add(member, archive.packed(member))
             else:

@@ -38,13 +38,10 @@ class Archive:
         return folders
 
     def packed(self, member: Member) -> Iterator[bytes]:
-        end = member.start + member.packed_size
-        for offset in range(member.start, end, _CHUNK):
-            raise_if_stopped()
-            yield os.pread(self._descriptor, min(_CHUNK, end - offset), offset)
+        return read_range(self._descriptor, member.start, member.start + member.packed_size)
 
     def unpacked(self, member: Member) -> Iterator[bytes]:
-        """Stream the member's content, and insist on its recorded size and CRC."""
+        """Stream the member's content, and check its recorded size and CRC."""
         packed = self.packed(member)
         size = crc = 0
         for chunk in packed if member.method == STORED else inflate(member, packed):
@@ -59,6 +56,12 @@ class Archive:
     def read(self, name: str, limit: int) -> bytes:
         limits.check_size(name, self.files[name].size, limit, "the file")
         return b"".join(self.unpacked(self.files[name]))
+
+
+def read_range(descriptor: int, start: int, end: int) -> Iterator[bytes]:
+    for offset in range(start, end, _CHUNK):
+        raise_if_stopped()
+        yield os.pread(descriptor, min(_CHUNK, end - offset), offset)
 
 
 def inflate(member: Member, packed: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,46 +1,63 @@
-"""Compressing on every core, with the same bytes however many there are."""
+"""Compressing on every core. The output does not depend on how many cores there are."""
 
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import chain, groupby
 from operator import itemgetter
 from typing import NamedTuple
 
 from tfci.wheels.threads import map_ahead
 
-_PIECE = 2**22
-_WINDOW = 2**15
+WINDOW = 2**15
+"""How far back in the content a deflate stream may refer."""
+_PIECE = 2**20
+
+
+class Deflated(NamedTuple):
+    """A part of a stream that is already compressed, as whole bytes of non-final blocks."""
+
+    packed: Iterable[bytes]
+    window: bytes
+    """The end of its content, which the next part may refer back to."""
 
 
 class _Piece(NamedTuple):
-    stream: int
-    before: bytes
-    """The end of the previous piece, which this one may refer back to."""
+    window: bytes
     data: bytes
-    is_last: bool
+    is_last: bool = False
 
 
-def deflate_each(streams: Iterable[Iterable[bytes]], level: int) -> Iterator[Iterator[bytes]]:
-    """Yield each stream's compressed bytes, which must be used up before the next stream's."""
+def deflate_each(
+    streams: Iterable[Iterable[bytes | Deflated]], level: int
+) -> Iterator[Iterator[bytes]]:
+    """Yield each stream's compressed bytes, which must be consumed before the next stream's."""
 
-    def deflate(piece: _Piece) -> tuple[int, bytes]:
-        deflater = zlib.compressobj(level, wbits=-zlib.MAX_WBITS, zdict=piece.before)
-        # A sync flush ends on a whole byte, so that pieces can simply be joined.
+    def deflate(numbered: tuple[int, _Piece | Deflated]) -> tuple[int, Iterable[bytes]]:
+        number, piece = numbered
+        if isinstance(piece, Deflated):
+            return number, piece.packed
+        deflater = zlib.compressobj(level, wbits=-zlib.MAX_WBITS, zdict=piece.window)
+        # A sync flush ends on a whole byte, so that pieces can be concatenated.
         ending = zlib.Z_FINISH if piece.is_last else zlib.Z_SYNC_FLUSH
-        return piece.stream, deflater.compress(piece.data) + deflater.flush(ending)
+        return number, (deflater.compress(piece.data), deflater.flush(ending))
 
-    for _, results in groupby(map_ahead(deflate, _pieces(streams)), key=itemgetter(0)):
-        yield map(itemgetter(1), results)
+    pieces = ((number, piece) for number, parts in enumerate(streams) for piece in _split(parts))
+    for _, results in groupby(map_ahead(deflate, pieces), key=itemgetter(0)):
+        yield chain.from_iterable(map(itemgetter(1), results))
 
 
-def _pieces(streams: Iterable[Iterable[bytes]]) -> Iterator[_Piece]:
-    for number, chunks in enumerate(streams):
-        before, held = b"", bytearray()
-        for chunk in chunks:
-            held += chunk
-            while len(held) > _PIECE:
-                data = bytes(held[:_PIECE])
-                del held[:_PIECE]
-                yield _Piece(number, before, data, is_last=False)
-                before = data[-_WINDOW:]
-        yield _Piece(number, before, bytes(held), is_last=True)
+def _split(parts: Iterable[bytes | Deflated]) -> Iterator[_Piece | Deflated]:
+    window, pending = b"", bytearray()
+    for part in parts:
+        if isinstance(part, Deflated):
+            yield _Piece(window, bytes(pending))
+            yield part
+            window, pending = part.window, bytearray()
+            continue
+        pending += part
+        while len(pending) > _PIECE:
+            data = bytes(pending[:_PIECE])
+            del pending[:_PIECE]
+            yield _Piece(window, data)
+            window = data[-WINDOW:]
+    yield _Piece(window, bytes(pending), is_last=True)
