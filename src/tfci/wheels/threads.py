@@ -16,7 +16,7 @@ WORKERS = min(os.cpu_count() or 1, 12)
 
 @contextmanager
 def thread_pool(workers: int = WORKERS) -> Iterator[ThreadPoolExecutor]:
-    """A pool that drops its queue when the block ends early."""
+    """Yield a thread pool, and cancel its queued tasks when the block ends."""
     pool = ThreadPoolExecutor(workers)
     try:
         yield pool

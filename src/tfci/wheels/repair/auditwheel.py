@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from tfci.errors import RepairError
-from tfci.machine import Argv, Finished, Machine
+from tfci.machine import Argv, Finished, Machine, Sink
 from tfci.wheels.repair import defer_edits
 from tfci.wheels.repair.pruning import Policies
 
@@ -47,8 +47,8 @@ _FIXES = {
     ),
     "not look like a platform wheel": "A pure wheel needs no repair: set TFCI_WHL_AUDIT_ENABLE=0.",
     "invalid choice": "Choose one of the platform tags listed.",
-    "No module named auditwheel": "Repair on Linux, with a Python that has auditwheel installed.",
-    "No such file": "Check the path that it names.",
+    "No module named 'auditwheel'": "Repair on Linux, with a Python that has auditwheel installed.",
+    "No such file": "Check the path in the error above.",
     "No space left": "Free some disk space, or point TMPDIR at a larger disk.",
 }
 
@@ -76,7 +76,7 @@ class Auditwheel:
         try:
             return parser.parse_known_args([f"-z{level}", *self.arguments])[0]
         except argparse.ArgumentError as error:
-            raise RepairError(f"auditwheel's {error}.", "Correct that argument.") from None
+            raise RepairError(f"auditwheel's {error}.", "Fix that argument.") from None
 
     @property
     def _python(self) -> str:
@@ -107,8 +107,8 @@ class Auditwheel:
             edits.setdefault(name, []).append(command)
         return finished, edits
 
-    def apply(self, edits: Edits, folder: Path, wheel: Path) -> str:
-        """Make the edits to the wheel's files in `folder`, and return the commands' output."""
+    def apply(self, edits: Edits, folder: Path, wheel: Path, log: Sink) -> None:
+        """Make the edits to the wheel's files in `folder`."""
         # One script, because each command that enters a container takes about 60 ms.
         with NamedTemporaryFile(dir=folder.parent, suffix=".sh", buffering=0) as script:
             for name, commands in edits.items():
@@ -118,9 +118,9 @@ class Auditwheel:
                     line += f"{{ {shlex.join(failure)} $?; exit 1; }}\n"
                     script.write(os.fsencode(line))
             finished = self._run(["sh", script.name], folder, folder.parent)
+        log(finished.output.encode(errors="replace"))
         if finished.code:
             raise refusal(wheel, finished.output, finished.code)
-        return finished.output
 
     def _run(self, argv: Argv, cwd: Path | None, scratch: Path) -> Finished:
         env = {

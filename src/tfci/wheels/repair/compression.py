@@ -1,6 +1,7 @@
 """Deciding which members to compress again, so that the result is as small as auditwheel's.
 
-Compressing everything would cost more than the rest of the repair, so this takes samples.
+Compressing everything would cost more than the rest of the repair, so this takes samples. A
+member is "loose" if zlib, at the level that auditwheel would use, would make it smaller.
 """
 
 import zlib
@@ -13,7 +14,7 @@ from tfci.wheels.zip.records import STORED, Member
 
 _BARELY_COMPRESSED = 0.9
 _TOLERATED_EXCESS = 1.004
-_JUDGED_ALONE_FROM = 1 / 200
+_LARGE_SHARE_OF_WHEEL = 1 / 200
 _SAMPLED_SMALL_MEMBERS = 48
 _SHORT_SAMPLE = 2**16
 _LONGEST_SAMPLE = 2**22
@@ -27,7 +28,7 @@ def loose_members(archive: Archive, members: Iterable[Member], level: int) -> se
         if member.method == STORED or not member.size:
             loose.add(member.name)
         elif member.packed_size > max(
-            _SHORT_SAMPLE, archive.directory.file_size * _JUDGED_ALONE_FROM
+            _SHORT_SAMPLE, archive.directory.file_size * _LARGE_SHARE_OF_WHEEL
         ):
             if _excess(archive, member, level) > _TOLERATED_EXCESS:
                 loose.add(member.name)
@@ -41,7 +42,7 @@ def loose_members(archive: Archive, members: Iterable[Member], level: int) -> se
 
 
 def _mean_excess(archive: Archive, members: list[Member], level: int) -> float:
-    """Sample at even steps through the compressed bytes, so that each byte weighs the same."""
+    """Estimate `_excess` for the members together, weighting each by its compressed size."""
     ends = list(accumulate(member.packed_size for member in members))
     steps = range(_SAMPLED_SMALL_MEMBERS)
     chosen = [members[bisect(ends, ends[-1] * (step + 0.5) // len(steps))] for step in steps]
@@ -53,24 +54,27 @@ def _excess(archive: Archive, member: Member, level: int) -> float:
     """Estimate the member's compressed size as a multiple of what zlib would reach."""
     packed, unpacked = _sample(archive, member, _SHORT_SAMPLE)
     whole_blocks = zlib.compressobj(level, wbits=-zlib.MAX_WBITS).compress(unpacked)
-    # Every level writes noise alike, so a noisy start speaks only for a member that is all noise.
+    # Incompressible data looks the same at every level. So a sample of it shows the level only
+    # if the rest of the member is incompressible too.
     ratio = len(packed) / max(1, len(unpacked))
-    is_telling = ratio < _BARELY_COMPRESSED or ratio < 1.02 * member.packed_size / member.size
-    if whole_blocks and packed.startswith(whole_blocks) and is_telling:
-        return 1.0  # The usual case: zlib wrote it, at this very level.
+    is_representative = (
+        ratio < _BARELY_COMPRESSED or ratio < 1.02 * member.packed_size / member.size
+    )
+    if whole_blocks and packed.startswith(whole_blocks) and is_representative:
+        return 1.0  # The usual case: zlib wrote it at this level.
     length = min(max(_SHORT_SAMPLE, member.packed_size // 16), _LONGEST_SAMPLE)
     packed, unpacked = _sample(archive, member, length)
     if len(packed) >= len(unpacked) * _BARELY_COMPRESSED:
-        return float("inf")  # Its start tells nothing about the rest.
+        return float("inf")  # The sample is not representative, so assume the worst.
     return len(packed) / len(zlib.compress(unpacked, level, wbits=-zlib.MAX_WBITS))
 
 
 def _sample(archive: Archive, member: Member, length: int) -> tuple[bytes, bytes]:
-    """The first compressed bytes of a member, and exactly what they stand for."""
+    """Return the first compressed bytes of a member, and what they inflate to."""
     packed = b"".join(archive.packed(member._replace(packed_size=min(length, member.packed_size))))
     inflater = zlib.decompressobj(-zlib.MAX_WBITS)
     try:
         unpacked = inflater.decompress(packed, _LONGEST_UNPACKED_SAMPLE)
     except zlib.error:
-        unpacked = b""  # ISA-L is more lenient. Counting as uncompressed gets the member rewritten.
+        unpacked = b""  # Only ISA-L accepts this data. An empty sample makes the member loose.
     return packed[: len(packed) - len(inflater.unconsumed_tail)], unpacked

@@ -49,13 +49,13 @@ class Patcher:
         self.unpack(edits)
         reusable = self._largest_first(edits.keys() - loose)
         with thread_pool(2) as editors, thread_pool() as pool:
-            outputs = [
-                editors.submit(auditwheel.apply, group, folder, archive.path)
+            editing = [
+                editors.submit(auditwheel.apply, group, folder, archive.path, log)
                 for group in self._concurrent_groups(edits)
             ]
             indexes = [pool.submit(index_blocks, archive, archive.files[n]) for n in reusable]
-            for output in outputs:
-                log(output.result().encode(errors="replace"))
+            for group in editing:
+                group.result()
             runs = pool.map(self._reusable_runs, reusable, [index.result() for index in indexes])
             patched = _UnpackedFiles(archive, folder, edits)
             scan = scan_archive(patched)

@@ -1,4 +1,4 @@
-"""Leaving out of outlines what the judging auditwheel's own policies show to be beside the point.
+"""Removing from outlines what cannot affect auditwheel's result, according to its own policies.
 
 For every file, auditwheel parses each import several times, and each needed library from scratch.
 On a large wheel, nearly all of that is the same C and C++ runtime again.
@@ -13,7 +13,7 @@ from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.elf import DT_NEEDED
 from tfci.wheels.binaries.outline import Outline
 
-# Only what every build machine has: auditwheel treats a file differently if a need is unmet.
+# Only libraries that every build machine has, because a missing one changes auditwheel's result.
 _RUNTIME = re.compile(rb"lib(c|m|dl|rt|util|pthread|gcc_s|stdc\+\+)\.so\.\d")
 _LOADER = re.compile(rb"ld-linux[\w-]*\.so\.\d")
 _LIBC = b"libc.so.6"
@@ -36,7 +36,7 @@ def prune(
     binaries: Mapping[str, Binary],
     plat: str | None,
 ) -> dict[str, Outline]:
-    """Needed symbol versions, which decide the tag, always stay."""
+    """Drop runtime libraries and harmless imports. Symbol versions decide the tag, and stay."""
     is_for_glibc = bool(plat and plat.startswith("manylinux"))
     needs = {library for binary in binaries.values() for library in binary.needed}
     if not (is_for_glibc or plat in (None, "auto")) or any("musl" in need for need in needs):
@@ -45,7 +45,7 @@ def prune(
     if is_for_glibc:
         runtime.update(filter(_LOADER.fullmatch, map(str.encode, needs)))
     else:
-        runtime.discard(_LIBC)  # With no tag to go by, auditwheel learns the C library from this.
+        runtime.discard(_LIBC)  # Without a tag, auditwheel detects the C library from this need.
     runtime -= {basename(name).encode() for name in binaries}
     native = (policies.architecture,)
     return {
@@ -62,7 +62,7 @@ def _pruned(outline: Outline, runtime: set[bytes], forbidden: set[bytes]) -> Out
         for symbol in outline.symbols[1:]
         if symbol.is_defined or symbol.name in forbidden or _OBSOLETE_PYTHON_API.search(symbol.name)
     ]
-    # A symbol is forbidden only to a file that needs its library.
+    # auditwheel reports a forbidden symbol only if the file needs its library, so keep those.
     if any(symbol.name in forbidden for symbol in symbols):
         return replace(outline, symbols=symbols)
     names = [(tag, name) for tag, name in outline.names if tag != DT_NEEDED or name not in runtime]

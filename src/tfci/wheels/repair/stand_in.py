@@ -56,7 +56,7 @@ def _elf_files(scan: Scan) -> dict[str, Binary]:
 def write_stand_in(
     path: Path, archive: Archive, dist_info: str, names: set[str], summaries: Mapping[str, bytes]
 ) -> None:
-    # auditwheel finds files through RECORD, so its order and its faults must carry over.
+    # auditwheel finds files through RECORD, so keep its order and any errors in it.
     left_out = archive.files.keys() - names
     rows = read_rows(archive, dist_info)
     record = format_rows(row for row in rows if not row or normpath(row[0]) not in left_out)

@@ -110,13 +110,14 @@ def _symbol_row(layout: str, symbol: Symbol, strings: _Strings) -> bytes:
 
 
 def _version_rows(outline: Outline, strings: _Strings) -> list[bytes]:
-    """For each library, its row and then those of its versions. A distance of 0 ends a chain."""
+    """Build `.gnu.version_r`: for each library, its row and then a row for each version."""
     layout, row = outline.layout, struct.calcsize(outline.layout.version)
     grouped = groupby(outline.version_needs, key=lambda need: need[0])
     libraries = [(library, [version for _, version in needs]) for library, needs in grouped]
     rows = []
     for number, (library, versions) in enumerate(libraries, 1):
         count = len(versions)
+        # Each row holds the distance to the next of its kind, or 0 if it is the last.
         to_next = row * (1 + count) if number < len(libraries) else 0
         data = struct.pack(layout.version_need, 1, count, strings.add(library), row, to_next)
         for index, version in enumerate(versions, 1):

@@ -21,7 +21,7 @@ class Archive:
         self.path = path
         self._descriptor = descriptor
         self.directory = Directory(descriptor, path.name)
-        # Of two members with one name, unpacking keeps the later.
+        # If two members have the same name, the later one wins, as it does when unpacking.
         self.files = {m.name: m for m in self.directory.members if not m.is_folder}
         self.folders = self._find_folders()
         """Every folder, with or without an entry of its own, and with no final slash."""

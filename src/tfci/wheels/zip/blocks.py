@@ -12,6 +12,7 @@ from ctypes import c_char_p, c_int, c_uint, c_ulong, c_void_p
 from tfci.wheels.zip.archive import Archive
 from tfci.wheels.zip.records import Member
 
+_LIBZ = "libz.dylib" if sys.platform == "darwin" else "libz.so.1"
 _CHUNK = 2**18
 _Z_OK = 0
 # The fields of z_stream.data_type.
@@ -50,7 +51,7 @@ def inflate_by_block(packed: Iterable[bytes]) -> Iterator[tuple[bytes, int | Non
     It yields nothing if there is no such library, and stops early at data that zlib rejects.
     """
     try:
-        libz = ctypes.CDLL("libz.dylib" if sys.platform == "darwin" else "libz.so.1")
+        libz = ctypes.CDLL(_LIBZ)
     except OSError:
         return
     stream, buffer = _ZStream(), ctypes.create_string_buffer(_CHUNK)

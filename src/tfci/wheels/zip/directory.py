@@ -13,7 +13,7 @@ from tfci.wheels.zip import records
 from tfci.wheels.zip.records import CENTRAL, END, END64, EXTRA, LOCAL, LOCATOR, Member
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
-_ESCAPING_OR_UNPLAIN = re.compile(r"^/|^$|^\w:|\\|//|(?:^|/)\.\.?(?:/|$)")
+_UNSAFE_PATH = re.compile(r"^/|^$|^\w:|\\|//|(?:^|/)\.\.?(?:/|$)")
 _DESCRIPTOR_SIZES = (12, 16, 20, 24)
 
 
@@ -24,7 +24,7 @@ class _Entry(NamedTuple):
 
 
 class Directory:
-    """The members in file order. Faults that still let them be read become `findings`."""
+    """The members in file order. Errors that do not prevent reading them become `findings`."""
 
     def __init__(self, descriptor: int, filename: str) -> None:
         self._descriptor = descriptor
@@ -67,7 +67,7 @@ class Directory:
         limits.check_count(self._filename, count, "members")
         limits.check_size(self._filename, size, limits.DIRECTORY_BYTES, "the zip directory")
         self._count, self._size, self._start = count, size, end - size
-        # Bytes put before a finished zip move everything by this much from its recorded offset.
+        # If bytes were prepended to the zip, every recorded offset is too small by this much.
         self._shift = self._start - offset
         if self._shift < 0:
             raise self._damaged("the directory is not where the last record says")
@@ -138,7 +138,7 @@ class Directory:
         return extra_at + extra_size, has_descriptor
 
     def _widen(self, name: str, extra: bytes, *fields: int) -> list[int]:
-        """Replace each full 32-bit field by its value in the ZIP64 extra field."""
+        """Replace each field that is 0xFFFFFFFF by its value in the ZIP64 extra field."""
         blocks, at = [], 0
         while at + EXTRA.size <= len(extra):
             kind, size = EXTRA.unpack_from(extra, at)
@@ -152,7 +152,7 @@ class Directory:
         return [next(wide, field) if field == records.FULL_32 else field for field in fields]
 
     def _check_spacing(self, entries: list[_Entry]) -> None:
-        """Each record must start where the one before it ends."""
+        """Check that each record starts where the one before it ends."""
         previous, end, allowed_gaps = "the start of the file", 0, tuple[int, ...]()
         directory = _Entry(self._start, False, Member("the zip directory"))
         for header_at, has_descriptor, member in [*entries, directory]:
@@ -172,7 +172,7 @@ def _decode_name(raw: bytes, flags: int) -> str:
     limits.check_size(name[:200], len(raw), limits.NAME_BYTES, "the name")
     if _CONTROL.search(name):
         raise Unreadable(rules.ZIP_NAME, repr(name), "holds a control character")
-    if _ESCAPING_OR_UNPLAIN.search(name):
+    if _UNSAFE_PATH.search(name):
         raise Unreadable(rules.ZIP_PATH, name, "is not a plain path inside the wheel")
     # Installers read an unflagged name in the encoding of MS-DOS.
     return name if flags & records.UTF8_FLAG or name.isascii() else raw.decode("cp437")

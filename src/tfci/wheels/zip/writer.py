@@ -10,7 +10,7 @@ from tfci.wheels.zip.records import CENTRAL, END, END64, EXTRA, FULL_32, LOCAL, 
 _VERSION, _ZIP64_VERSION = 20, 45
 _MADE_ON_UNIX = 3 << 8
 _DOS_FOLDER = 0x10
-# Readers that take the 32-bit fields as signed still exist, so zipfile switches here too.
+# Some readers treat the 32-bit fields as signed. zipfile switches to ZIP64 at this size too.
 _ZIP64_FROM = 2**31
 
 
@@ -22,7 +22,7 @@ class ZipWriter:
         self._count = 0
 
     def add(self, member: Member, packed: Iterable[bytes] = ()) -> None:
-        """Append a member. Its `packed_size` may be a guess, at the cost of a seek."""
+        """Append a member. If its `packed_size` is wrong, the header is rewritten afterwards."""
         at = self._stream.tell()
         self._stream.write(self._local_header(member))
         written = sum(map(self._stream.write, packed))
@@ -56,7 +56,7 @@ class ZipWriter:
         return CENTRAL.pack(records.CENTRAL_MAGIC, _MADE_ON_UNIX | fields[0], *fields, *rest) + tail
 
     def _shared_fields(self, member: Member, *wide: int) -> tuple[tuple[int, ...], bytes]:
-        """The fields that both headers have, and the name and extra field that end them."""
+        """Return the fields that both headers have, and the name and extra field after them."""
         sizes = (member.packed_size, member.size)
         if member.size >= _ZIP64_FROM:
             wide, sizes = (member.size, member.packed_size, *wide), (FULL_32, FULL_32)
