@@ -1,10 +1,11 @@
-"""`tfci repair` must give what plain auditwheel gives, whichever version judges."""
+"""`tfci repair` must give what plain auditwheel gives, with either version of it."""
 
 import os
 import random
 import resource
 import subprocess
 import zipfile
+from dataclasses import replace
 
 import pytest
 
@@ -12,7 +13,13 @@ from rig import auditwheels, elf
 from rig.command import environment, start_tfci, wait_until
 from rig.wheels import DIST_INFO, make_wheel, prose
 from tfci.errors import RepairError
+from tfci.machine import Host
 from tfci.wheels.inspection import inspect_wheel
+from tfci.wheels.repair.auditwheel import Auditwheel
+from tfci.wheels.repair.fast_path import repair_wheel
+from tfci.wheels.repair.summary import summarise
+from tfci.wheels.scan import scan_archive
+from tfci.wheels.zip.archive import open_archive
 
 PLAT = f"manylinux_2_34_{elf.MACHINE}"
 TAG = f"cp311-cp311-linux_{elf.MACHINE}"
@@ -69,8 +76,8 @@ CASES = {
     "a large library beside a patched one": (large_beside_patched, [], BOTH),
     "RPATH": (lambda: searching("disable"), [], BOTH),
     "RUNPATH": (lambda: searching("enable"), [], BOTH),
-    # The forecast takes the member for the library, so a summary is patched and must be replaced.
-    "a namesake out of reach": (
+    # tfci predicts no patch here, so it unpacks the extension only after auditwheel has run.
+    "a member with the graft's name, not on the search path": (
         lambda: {"pkg/x/liboutside.so.1": OUTSIDE, **linking(OUTSIDE)},
         [],
         BOTH,
@@ -81,6 +88,13 @@ CASES = {
         NEITHER,
     ),
     "a blacklisted symbol": (blacklisted, [], NEITHER),
+    "a need of libpython": (lambda: linking(elf.library("libpython3.11.so.1.0")), [], BOTH),
+    "a name that a shell would split": (
+        lambda: {"-a b/$é'.so": linking(OUTSIDE)["pkg/_ext.so"]},
+        [],
+        BOTH,
+    ),
+    # auditwheel moves this file, so tfci must run it again with the whole file.
     "an executable in scripts": (script, [], BOTH),
     "a missing library": (lambda: linking(elf.library("libabsent.so.1")), [], NEITHER),
     "another architecture": (
@@ -111,14 +125,14 @@ def variables(tmp_path):
 
 @pytest.fixture
 def compare(tfci, tmp_path, variables):
-    """Repair both ways, insist on one result, and return tfci's."""
+    """Repair with auditwheel and with tfci, assert that they agree, and return tfci's."""
 
     def run(wheel, *arguments, version="current", accepted=True, plat=PLAT, **options):
         python, before = auditwheels.python_of(version), wheel.read_bytes()
         shared = ["repair", wheel, *(["--plat", plat] if plat else []), *arguments]
         peer = subprocess.run(
             [python, "-m", "auditwheel", *shared, "-w", tmp_path / "theirs"],
-            env=environment({**variables, "PATH": auditwheels.PATH_WITH_PATCHELF}),
+            env=environment({**variables, **auditwheels.VARIABLES}),
             capture_output=True,
             **options,
         )
@@ -146,6 +160,58 @@ def test_agrees_with_auditwheel(compare, tmp_path, case, version):
     compare(wheel, *arguments, version=version, accepted=version in accepted_by)
 
 
+def large_extension():
+    text = prose(random.Random(1), 3 * 2**20).decode().replace("\n", " ")
+    source = f'const char text[] = "{text}"; int answer(); int PyInit__ext() {{ return answer(); }}'
+    return elf.compile_c(source, links=(OUTSIDE, CHAINED))
+
+
+@pytest.mark.parametrize("version", auditwheels.VERSIONS)
+def test_a_large_library_is_patched_and_stripped_and_keeps_its_compressed_bytes(
+    compare, tmp_path, version
+):
+    files = {"pkg/_ext.so": large_extension(), **linking(OUTSIDE, module="_small")}
+    # tfci compresses at level 6, so it cannot arrive at these bytes except by copying them.
+    wheel = make_wheel(tmp_path, files, tag=TAG, zip_options={"level": 9})
+    compare(wheel, "--strip", version=version)
+    before, after = wheel.read_bytes(), next(tmp_path.glob("ours/*")).read_bytes()
+    assert before[len(before) // 2 :][: len(before) // 8] in after
+
+
+def test_a_loosely_packed_library_is_compressed_again_once_patched(tmp_path, compare):
+    compare(
+        make_wheel(tmp_path, {"pkg/_ext.so": large_extension()}, tag=TAG, zip_options={"level": 1})
+    )
+
+
+def test_the_returned_scan_is_that_of_the_result(tmp_path, variables):
+    wheel = make_wheel(tmp_path, large_beside_patched(), tag=TAG)
+    auditwheel = Auditwheel(Host(), PLAT, library_path=(str(variables["LD_LIBRARY_PATH"]),))
+    (scratch := tmp_path / "scratch").mkdir()
+    repaired = repair_wheel(wheel, tmp_path / "out", auditwheel, scratch, print)
+    with open_archive(repaired.path) as archive:
+        expected = scan_archive(archive)
+
+    def comparable(scan):
+        return scan.digests, {
+            name: (replace(binary, outline=None), summarise(binary.outline))
+            for name, binary in scan.binaries.items()
+        }
+
+    assert comparable(repaired.scan) == comparable(expected)
+    assert not list(scratch.iterdir())
+
+
+def test_a_failed_strip_names_the_file_and_leaves_no_wheel(tfci, tmp_path):
+    (strip := tmp_path / "strip").write_text("#!/bin/sh\necho No space left on device; exit 3")
+    strip.chmod(0o755)
+    wheel, env = make_wheel(tmp_path, plain(), tag=TAG), {"PATH": f"{tmp_path}:{os.defpath}"}
+    error = tfci("repair", wheel, "--strip", "--json", env=env, code=70).json["error"]
+    assert "strip failed on pkg/_ext.so with exit code 3" in error["cause"]
+    assert "disk space" in error["fix"]
+    assert not list(tmp_path.glob("wheelhouse/*"))
+
+
 def test_a_forbidden_libc_symbol_lowers_the_tag_that_auditwheel_chooses(compare, tmp_path):
     empty_libc = elf.library("libc.so.6", "-nostdlib")
     unversioned = elf.extension("_ext", "-nostdlib", calls="__issignaling", links=(empty_libc,))
@@ -153,7 +219,7 @@ def test_a_forbidden_libc_symbol_lowers_the_tag_that_auditwheel_chooses(compare,
     assert "manylinux_2_24" in result.stdout
 
 
-def test_a_scruffy_wheel_comes_out_as_tidy_as_from_auditwheel(compare, tmp_path):
+def test_odd_names_modes_and_stray_bytes_come_out_as_from_auditwheel(compare, tmp_path):
     names = ["pkg/é, x.txt", "pkg/a/b/c", "pkg/a-b/c", "pkg/run", "pkg/modeless", "pkg/link"]
     files = {**plain(), **dict.fromkeys(names, "x"), "pkg/empty/": "", "pkg/a/": ""}
     files |= {f"{DIST_INFO}/licenses/LICENSE": "x", f"{DIST_INFO}/RECORD.jws": "x"}
@@ -174,12 +240,21 @@ def test_loosely_packed_members_are_compressed(compare, tmp_path, packing):
     compare(make_wheel(tmp_path, files, tag=TAG, zip_options=packing))
 
 
-def test_same_bytes_each_time_and_no_need_of_path(tfci, tmp_path, variables):
-    wheel = make_wheel(tmp_path, linking(CHAINED), tag=TAG)
+def test_a_rerun_gives_the_same_bytes_without_patchelf_on_path(tfci, tmp_path, variables):
+    wheel = make_wheel(tmp_path, linking(CHAINED, OUTSIDE, INNER), tag=TAG)
     env = {**variables, "SOURCE_DATE_EPOCH": "1700000000", "PATH": os.defpath}
     first, second = (
-        tfci("repair", wheel, "--plat", PLAT, "-w", folder, "--json", env=env).json["wheels"][0]
-        for folder in "ab"
+        tfci(
+            "repair",
+            wheel,
+            "--plat",
+            PLAT,
+            "-w",
+            seed,
+            "--json",
+            env={**env, "PYTHONHASHSEED": seed},
+        ).json["wheels"][0]
+        for seed in "12"
     )
     assert (tmp_path / first["path"]).read_bytes() == (tmp_path / second["path"]).read_bytes()
     assert "pkg/_ext.so" in first["changed"]
@@ -187,7 +262,7 @@ def test_same_bytes_each_time_and_no_need_of_path(tfci, tmp_path, variables):
         assert {info.date_time for info in repaired.infolist()} == {(2023, 11, 14, 22, 13, 20)}
 
 
-def test_a_missing_library_is_named_with_the_way_out(tfci, tmp_path):
+def test_a_missing_library_is_named_with_the_fix(tfci, tmp_path):
     result = tfci("repair", make_wheel(tmp_path, linking(OUTSIDE), tag=TAG), "--json", code=70)
     assert "liboutside.so.1" in result.json["error"]["cause"]
     assert "LD_LIBRARY_PATH" in result.json["error"]["fix"]

@@ -1,4 +1,4 @@
-"""The two auditwheels that tfci must agree with, and what it means to agree."""
+"""The two auditwheel versions that tfci must agree with, and how their results are compared."""
 
 import hashlib
 import os
@@ -8,6 +8,8 @@ import zipfile
 
 VERSIONS = ("current", "6.1")
 PATH_WITH_PATCHELF = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+# With several grafts, auditwheel's bytes depend on the hash seed. tfci always uses this one.
+VARIABLES = {"PATH": PATH_WITH_PATCHELF, "PYTHONHASHSEED": "0"}
 
 
 def python_of(version):
@@ -20,7 +22,7 @@ def python_of(version):
 
 
 def contents(wheel, version):
-    """Each member's hash and mode. 6.1 writes RECORD in the order of the file system."""
+    """Read each member's hash and mode. 6.1's RECORD has no fixed order, so it is sorted."""
     described = {}
     with zipfile.ZipFile(wheel) as archive:
         for info in archive.infolist():
@@ -34,7 +36,7 @@ def contents(wheel, version):
 
 
 def differences(our_folder, their_folder, version):
-    """Every way in which tfci's output is not auditwheel's."""
+    """List the differences between tfci's output and auditwheel's."""
     ours, theirs = sorted(our_folder.glob("*")), sorted(their_folder.glob("*"))
     if [path.name for path in ours] != [path.name for path in theirs]:
         return [f"wrote {ours}, not {theirs}"]

@@ -98,7 +98,7 @@ def test_every_word_size_and_byte_order(bits, order):
 
 
 @pytest.mark.parametrize("version", auditwheels.VERSIONS)
-def test_pruning_leaves_what_can_sway_the_verdict(version):
+def test_pruning_leaves_what_can_affect_the_result(version):
     policies = Auditwheel(Host(), None, python=auditwheels.python_of(version)).policies()
     binaries = {"_ext.so": read(FILES["extension"]())}
     outline = binaries["_ext.so"].outline

@@ -40,7 +40,9 @@ def test_what_is_written_is_read_back(tmp_path, monkeypatch, count, zip64_from):
 
 
 @pytest.mark.parametrize(("level", "text_size", "loose"), [(6, 0, set()), (1, 2**20, {"a"})])
-def test_noise_is_left_alone_unless_it_only_starts_a_member(tmp_path, level, text_size, loose):
+def test_random_bytes_are_not_compressed_again_unless_loose_text_follows(
+    tmp_path, level, text_size, loose
+):
     seeded = random.Random(3)
     files = {"a": seeded.randbytes(2**21) + prose(seeded, text_size)}
     with open_archive(write_zip(tmp_path / "a.zip", files, level=level)) as archive:
