@@ -22,14 +22,18 @@ import time
 import zipfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.measure import table, timed
 from rig import auditwheels, elf
 from rig.wheels import LINUX, make_wheel, record_row, wheel_files
+from tfci.files import sha256
 
 TFCI = Path(sysconfig.get_path("scripts"), "tfci")
 TENSORFLOW_CPU = "tensorflow_cpu==2.22.1"
 LARGE = (TENSORFLOW_CPU, "tensorflow==2.22.1", "jaxlib==0.7.1", "pyarrow==21.0.0")
+PATCHED_TENSORFLOW = "tensorflow_cpu==2.19.0"
+PATCHED_OTHERS = ("jaxlib==0.6.2", "duckdb==1.3.2", "onnxruntime==1.22.0")
 POPULAR = (
     "numpy", "scipy", "pandas", "pillow", "cryptography", "grpcio", "lxml", "h5py", "pydantic_core",
     "matplotlib", "debugpy", "ruff", "psutil", "onnxruntime", "setuptools", "pip",
@@ -60,8 +64,8 @@ def verdict(problems, good="same"):
     return f"WRONG: {'; '.join(problems[:3])}" if problems else good
 
 
-def apart(function, *arguments):
-    """Call in another process, since a child's peak memory starts from this one's."""
+def in_subprocess(function, *arguments):
+    """Call in another process. This one must stay small, as children inherit its peak memory."""
     with ProcessPoolExecutor(1) as pool:
         return pool.submit(function, *arguments).result()
 
@@ -86,7 +90,7 @@ def published(folder, requirement, system="linux"):
 
 
 def retagged(cache, requirement):
-    """The published wheel as a build would leave it, and the oldest tag that it was given."""
+    """Return a published wheel retagged `linux_x86_64`, and its first manylinux tag."""
     wheel = published(cache, requirement)
     copy = cache / "retagged" / f"{wheel.name.rpartition('-')[0]}-linux_x86_64.whl"
     if not copy.exists():
@@ -101,15 +105,15 @@ def retagged(cache, requirement):
             "--platform-tag=linux_x86_64",
             original,
         )
-    return copy, re.search(r"manylinux_2_\d+_x86_64", wheel.name)[0]
+    return copy, re.search(r"manylinux(_2_\d+|2014)_x86_64", wheel.name)[0]
 
 
-def compare_repair(label, wheel, plat, version, *, refused=False, runs=1):
-    """One row of COMPARISON. With several runs, each side's fastest counts."""
+def compare_repair(label, wheel, plat, version, *arguments, refused=False, runs=1):
+    """Measure one row of COMPARISON. With several runs, each side's fastest counts."""
     python = auditwheels.python_of(version)
     with tempfile.TemporaryDirectory() as folder:
         theirs, ours = Path(folder, "theirs"), Path(folder, "ours")
-        shared = ["repair", wheel, "--plat", plat, "--wheel-dir"]
+        shared = ["repair", wheel, "--plat", plat, *arguments, "--wheel-dir"]
         commands = (
             [python, "-m", "auditwheel", *shared, theirs],
             [TFCI, *shared, ours, "--auditwheel-python", python],
@@ -118,7 +122,11 @@ def compare_repair(label, wheel, plat, version, *, refused=False, runs=1):
             min((timed(argv) for _ in range(runs)), key=lambda timing: timing.seconds)
             for argv in commands
         )
-        problems = apart(auditwheels.differences, ours, theirs, version)
+        problems = in_subprocess(auditwheels.differences, ours, theirs, version)
+        first = list(map(sha256, ours.glob("*")))
+        timed(commands[1])
+        if first != list(map(sha256, ours.glob("*"))):
+            problems.append("a rerun gave other bytes")
     problems += [side.output[-200:] for side in (peer, tfci) if bool(side.code) != refused]
     return [
         label,
@@ -172,8 +180,46 @@ def add_member(wheel, copy, name, content):
 def graft(cache, scratch, _):
     wheel, plat = retagged(cache, TENSORFLOW_CPU)
     copy = scratch / wheel.name
-    apart(add_member, wheel, copy, "tensorflow/_extra.so", needing_a_graft(scratch))
+    in_subprocess(add_member, wheel, copy, "tensorflow/_extra.so", needing_a_graft(scratch))
     table(COMPARISON, [compare_repair(f"{TENSORFLOW_CPU} and a graft", copy, plat, "current")])
+
+
+def need_outside_library(wheel, copy):
+    """Copy a wheel, with its largest file needing `libx.so.6` in place of `libm.so.6`.
+
+    Adding a need with patchelf would rearrange the file, and leave less for the repair to move.
+    """
+    with zipfile.ZipFile(wheel) as source, zipfile.ZipFile(copy, "w") as target:
+        largest = max(source.infolist(), key=lambda info: info.file_size)
+        for info in source.infolist():
+            data = source.read(info)
+            if info is largest:
+                before, found, after = data.partition(b"\0libm.so.6\0")
+                assert found, f"{info.filename} does not need libm"
+                data = before + b"\0libx.so.6\0" + after
+            target.writestr(info, data)
+
+
+def compare_patched(cache, scratch, requirements):
+    (scratch / "libx.so.6").write_bytes(elf.library("libx.so.6"))
+    rows = []
+    for requirement in requirements:
+        wheel, plat = retagged(cache, requirement)
+        copy = scratch / wheel.name
+        in_subprocess(need_outside_library, wheel, copy)
+        for version in auditwheels.VERSIONS:
+            with mock.patch.dict(os.environ, LD_LIBRARY_PATH=str(scratch)):
+                rows.append(compare_repair(f"{requirement}, graft", copy, plat, version))
+            rows.append(compare_repair(f"{requirement}, --strip", wheel, plat, version, "--strip"))
+    table(COMPARISON, rows)
+
+
+def patched_tensorflow(cache, scratch, _):
+    compare_patched(cache, scratch, [PATCHED_TENSORFLOW])
+
+
+def patched_others(cache, scratch, _):
+    compare_patched(cache, scratch, PATCHED_OTHERS)
 
 
 def small(cache, scratch, _):
@@ -240,7 +286,7 @@ def write_many_members(folder, count):
 
 
 def write_5_gb(folder):
-    """Both a member and the offsets after it pass 4 GiB."""
+    """Write a wheel in which a member's size and the offsets after it exceed 4 GiB."""
     members = wheel_files({"pkg/_ext.so": elf.extension("_ext")})
     block, path = random.Random(0).randbytes(2**20), folder / f"pkg-1.0-{LINUX}.whl"
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -264,9 +310,9 @@ def first_bad_member(wheel):
 def scale(cache, scratch, _):
     (huge := cache / "5-gb").mkdir(exist_ok=True)
     wheels = {
-        "17,000 members": apart(write_many_members, scratch / "a", 17_000),
-        "170,000 members": apart(write_many_members, scratch / "b", 170_000),
-        "5 GB, ZIP64": next(huge.glob("*.whl"), None) or apart(write_5_gb, huge),
+        "17,000 members": in_subprocess(write_many_members, scratch / "a", 17_000),
+        "170,000 members": in_subprocess(write_many_members, scratch / "b", 170_000),
+        "5 GB, ZIP64": next(huge.glob("*.whl"), None) or in_subprocess(write_5_gb, huge),
         **{name: retagged(cache, name)[0] for name in LARGE[:2]},
     }
     rows = []
@@ -275,7 +321,7 @@ def scale(cache, scratch, _):
         result = next((scratch / "out").glob("*.whl"), wheel)
         timings = [repaired, *(timed([TFCI, command, result]) for command in ("inspect", "size"))]
         problems = [timing.output[-200:] for timing in timings if timing.code]
-        problems += filter(None, [apart(first_bad_member, result)])
+        problems += filter(None, [in_subprocess(first_bad_member, result)])
         cells = [f"{timing.seconds:.1f} s, {timing.peak_mib:.0f} MiB" for timing in timings]
         rows.append([label, *cells, verdict(problems, "sound")])
         shutil.rmtree(scratch / "out", ignore_errors=True)
@@ -327,7 +373,9 @@ def check_c_library(wheel, scratch):
 
 
 def c_library(cache, scratch, _):
-    seconds, findings, said = apart(check_c_library, published(cache, TENSORFLOW_CPU), scratch)
+    seconds, findings, said = in_subprocess(
+        check_c_library, published(cache, TENSORFLOW_CPU), scratch
+    )
     errors = [f"{f.subject} {f.reason}" for f in findings if f.severity == "error"]
     row = [*(f"{value:.1f}" for value in seconds), said, verdict(errors, "none")]
     table(["Check s", "Compile and run s", "The program said", "Errors"], [row])
@@ -335,8 +383,11 @@ def c_library(cache, scratch, _):
 
 SECTIONS = {
     section.__name__.replace("_", "-"): section
-    for section in (repair, refusal, graft, small, verify, scale, false_errors, c_library)
-}
+    for section in (
+        repair, refusal, graft, patched_tensorflow, patched_others, small, verify, scale,
+        false_errors, c_library,
+    )
+}  # fmt: skip
 
 
 def main():
@@ -349,7 +400,7 @@ def main():
     if "verify" in chosen and not arguments.tensorflow:
         parser.error("the verify section needs --tensorflow")
     cache = arguments.cache.absolute()
-    os.environ["PATH"] = auditwheels.PATH_WITH_PATCHELF
+    os.environ.update(auditwheels.VARIABLES)
     if "AUDITWHEEL_61_PYTHON" not in os.environ:
         old = os.environ["AUDITWHEEL_61_PYTHON"] = str(cache / "auditwheel-6.1/bin/python")
         run(sys.executable, "-m", "venv", cache / "auditwheel-6.1")
