@@ -241,7 +241,11 @@ def test_loosely_packed_members_are_compressed(compare, tmp_path, packing):
 
 
 def test_a_rerun_gives_the_same_bytes_without_patchelf_on_path(tfci, tmp_path, variables):
-    wheel = make_wheel(tmp_path, linking(CHAINED, OUTSIDE, INNER), tag=TAG)
+    # With this many grafts, two hash seeds are unlikely to put them in the same order.
+    grafts = {f"lib{letter}.so": elf.library(f"lib{letter}.so") for letter in "uvwxyz"}
+    for name, content in grafts.items():
+        (variables["LD_LIBRARY_PATH"] / name).write_bytes(content)
+    wheel = make_wheel(tmp_path, linking(CHAINED, *grafts.values()), tag=TAG)
     env = {**variables, "SOURCE_DATE_EPOCH": "1700000000", "PATH": os.defpath}
     first, second = (
         tfci(

@@ -58,7 +58,7 @@ def edit_at_random(seeded, sections):
 def recompress(tmp_path):
     def run(old, packed, new, shifts):
         with (tmp_path / "old.zip").open("wb") as stream:
-            writer = ZipWriter(stream, 0x0021_0000)
+            writer = ZipWriter(stream)
             writer.add(Member("a", 0, len(old), zlib.crc32(old), DEFLATED), [packed])
             writer.finish()
         (path := tmp_path / "new").write_bytes(new)

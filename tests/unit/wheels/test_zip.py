@@ -26,7 +26,7 @@ def test_what_is_written_is_read_back(tmp_path, monkeypatch, count, zip64_from):
     monkeypatch.setattr("tfci.wheels.zip.writer._ZIP64_FROM", zip64_from)
     path, content = tmp_path / "a.zip", b"more than ten bytes"
     with path.open("wb") as stream:
-        writer = ZipWriter(stream, 0x0021_0000)
+        writer = ZipWriter(stream)
         for number in range(count):
             size = len(content)
             writer.add(

@@ -6,7 +6,7 @@ Names, modes and RECORD come out as they would if auditwheel had packed the whol
 import os
 import stat
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -14,7 +14,7 @@ from pathlib import Path
 from tfci.wheels.record import format_hash, format_rows
 from tfci.wheels.scan import Scan
 from tfci.wheels.zip.archive import Archive
-from tfci.wheels.zip.deflate import Deflated, deflate_each
+from tfci.wheels.zip.deflate import deflate_each
 from tfci.wheels.zip.records import DEFLATED, Member
 from tfci.wheels.zip.writer import ZipWriter
 
@@ -25,15 +25,20 @@ class Source:
     scan: Scan
     taken: set[str]
     """The files that the result takes from here."""
-    contents: Mapping[str, Iterable[bytes | Deflated]]
-    """The content of those that must be compressed. The others' compressed bytes are copied."""
+    loose: set[str]
+    """Those of them that must be compressed again. The others' compressed bytes are copied."""
 
 
 def assemble(
-    path: Path, original: Source, patched: Source, output: Source, dist_info: str, level: int
+    path: Path,
+    original: Source,
+    patched: Sequence[Source],
+    output: Source,
+    dist_info: str,
+    level: int,
 ) -> Scan:
     """Write the wheel, and return what a scan of it would find. A later source wins."""
-    sources = {name: source for source in (original, patched, output) for name in source.taken}
+    sources = {name: source for source in (original, *patched, output) for name in source.taken}
     record_name = f"{dist_info}/RECORD"
     sources.pop(record_name, None)
     names = sorted([*sources, record_name], key=lambda name: _sort_key(name, dist_info))
@@ -45,15 +50,15 @@ def assemble(
     # auditwheel made this folder itself, so it shows the umask and the clock of its machine.
     new_folder = next(m for m in output.archive.directory.members if m.name == f"{dist_info}/")
     files = [(sources[name], sources[name].archive.files[name]) for name in names]
-    contents = (source.contents[m.name] for source, m in files if m.name in source.contents)
-    compressed = deflate_each(contents, level)
+    loose = (source.archive.unpacked(m) for source, m in files if m.name in source.loose)
+    compressed = deflate_each(loose, level)
     with path.open("wb") as stream:
         writer = ZipWriter(stream, _timestamp(original.archive, new_folder))
         for folder in _folders(original.archive, output.archive, new_folder.mode):
             writer.add(folder)
         for source, member in files:
             name = member.name
-            packed = next(compressed) if name in source.contents else source.archive.packed(member)
+            packed = next(compressed) if name in source.loose else source.archive.packed(member)
             writer.add(
                 member._replace(mode=_mode(member, new_folder.mode), method=DEFLATED), packed
             )

@@ -8,9 +8,11 @@ member's name, then the command without its last argument, which is the file.
 This runs in auditwheel's Python, 3.8 or later, where tfci may not be installed.
 """
 
+import functools
 import importlib
 import json
 import os
+import platform
 import runpy
 import subprocess
 import sys
@@ -35,10 +37,16 @@ def main() -> None:
         return check_call(command, **options)
 
     subprocess.check_call = record_or_call  # type: ignore[assignment]
+    skip_needless_work()
+    runpy.run_module("auditwheel", run_name="__main__", alter_sys=True)
+
+
+def skip_needless_work() -> None:
+    # auditwheel calls this for each search path, and each call starts the `file` program.
+    platform.architecture = functools.lru_cache(platform.architecture)
     # The analysis spends a fifth of its time on JSON that only its debug log would show.
     analysis = importlib.import_module("auditwheel.wheel_abi")
     vars(analysis)["json"] = SimpleNamespace(dumps=lambda *_, **__: "")
-    runpy.run_module("auditwheel", run_name="__main__", alter_sys=True)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`tfci repair`: auditwheel repairs a small stand-in, and tfci repeats that on the real wheel."""
 
 import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
@@ -78,7 +79,7 @@ class _Repair:
 
     def write_to(self, out_dir: Path, *inputs: Path) -> Repaired:
         archive, level = self._archive, self._level
-        patcher = Patcher(archive, self._scratch / "patched")
+        patcher = Patcher(archive, self._auditwheel, self._scratch, self._log)
         with thread_pool(2) as pool:
             # auditwheel uses one core, so this work is done on the others meanwhile.
             unpacking = pool.submit(patcher.unpack, self._likely_edited())
@@ -87,24 +88,28 @@ class _Repair:
             unpacking.result()
             loose = sampling.result()
         destination = _destination_of(output_path.name, out_dir, *inputs)
-        with open_archive(output_path) as output, replacing(destination) as partial:
+        with ExitStack() as stack, replacing(destination) as partial:
+            output = stack.enter_context(open_archive(output_path))
             if f"{self._dist_info}/" not in (member.name for member in output.directory.members):
                 # auditwheel did not repack it, as with --allow-pure-python-wheel.
                 shutil.copyfile(archive.path, partial)
                 return Repaired(destination, self._scan, [])
-            patched = patcher.patch(edits, loose, self._auditwheel, self._log)
+            patched = [
+                Source(stack.enter_context(open_archive(path)), scan, set(scan.digests), set())
+                for path, scan in patcher.patch(edits, loose).items()
+            ]
             kept = archive.files.keys() - (self._in_stand_in - output.files.keys())
             new = self._changed(output_scan) - self._summaries.keys()
             new_loose = loose_members(output, map(output.files.__getitem__, sorted(new)), level)
             scan = assemble(
                 partial,
-                _source(archive, self._scan, kept, loose),
+                Source(archive, self._scan, kept, loose),
                 patched,
-                _source(output, output_scan, new, new_loose),
+                Source(output, output_scan, new, new_loose),
                 self._dist_info,
                 level,
             )
-        return Repaired(destination, scan, sorted(new | self._changed(patched.scan)))
+        return Repaired(destination, scan, sorted(new | self._changed(scan)))
 
     def _likely_edited(self) -> set[str]:
         options = self._auditwheel.options
@@ -146,8 +151,3 @@ class _Repair:
         for name in changed:
             del self._summaries[name]
         return bool(changed)
-
-
-def _source(archive: Archive, scan: Scan, taken: set[str], loose: set[str]) -> Source:
-    contents = {name: archive.unpacked(archive.files[name]) for name in loose}
-    return Source(archive, scan, taken, contents)

@@ -14,8 +14,6 @@ from tfci.wheels.zip.archive import Archive
 from tfci.wheels.zip.records import STORED
 from tfci.wheels.zip.writer import ZipWriter
 
-_NEW_YEAR_1980 = 0x0021_0000
-
 
 def stand_in_members(archive: Archive, dist_info: str, scan: Scan) -> set[str]:
     """Name the files that auditwheel opens: ELF files, `.dist-info`, and needed libraries."""
@@ -62,7 +60,7 @@ def write_stand_in(
     record = format_rows(row for row in rows if not row or normpath(row[0]) not in left_out)
     replaced = {**summaries, f"{dist_info}/RECORD": record}
     with path.open("wb") as stream:
-        writer = ZipWriter(stream, _NEW_YEAR_1980)
+        writer = ZipWriter(stream)
         for member in map(archive.files.__getitem__, sorted(names)):
             if (content := replaced.get(member.name)) is None:
                 writer.add(member, archive.packed(member))

@@ -10,12 +10,13 @@ from tfci.wheels.zip.records import CENTRAL, END, END64, EXTRA, FULL_32, LOCAL, 
 _VERSION, _ZIP64_VERSION = 20, 45
 _MADE_ON_UNIX = 3 << 8
 _DOS_FOLDER = 0x10
+_NEW_YEAR_1980 = 0x0021_0000
 # Some readers treat the 32-bit fields as signed. zipfile switches to ZIP64 at this size too.
 _ZIP64_FROM = 2**31
 
 
 class ZipWriter:
-    def __init__(self, stream: BinaryIO, time: int) -> None:
+    def __init__(self, stream: BinaryIO, time: int = _NEW_YEAR_1980) -> None:
         self._stream = stream
         self._time = time
         self._directory = bytearray()
