@@ -400,7 +400,7 @@ def main():
     if "verify" in chosen and not arguments.tensorflow:
         parser.error("the verify section needs --tensorflow")
     cache = arguments.cache.absolute()
-    os.environ.update(auditwheels.VARIABLES)
+    os.environ["PATH"] = auditwheels.PATH_WITH_PATCHELF
     if "AUDITWHEEL_61_PYTHON" not in os.environ:
         old = os.environ["AUDITWHEEL_61_PYTHON"] = str(cache / "auditwheel-6.1/bin/python")
         run(sys.executable, "-m", "venv", cache / "auditwheel-6.1")

@@ -132,7 +132,7 @@ def compare(tfci, tmp_path, variables):
         shared = ["repair", wheel, *(["--plat", plat] if plat else []), *arguments]
         peer = subprocess.run(
             [python, "-m", "auditwheel", *shared, "-w", tmp_path / "theirs"],
-            env=environment({**variables, **auditwheels.VARIABLES}),
+            env=environment({**variables, "PATH": auditwheels.PATH_WITH_PATCHELF}),
             capture_output=True,
             **options,
         )
@@ -241,7 +241,7 @@ def test_loosely_packed_members_are_compressed(compare, tmp_path, packing):
 
 
 def test_a_rerun_gives_the_same_bytes_without_patchelf_on_path(tfci, tmp_path, variables):
-    # With this many grafts, two hash seeds are unlikely to put them in the same order.
+    # auditwheel grafts in the order of a set, which differs between the two hash seeds.
     grafts = {f"lib{letter}.so": elf.library(f"lib{letter}.so") for letter in "uvwxyz"}
     for name, content in grafts.items():
         (variables["LD_LIBRARY_PATH"] / name).write_bytes(content)

@@ -8,8 +8,6 @@ import zipfile
 
 VERSIONS = ("current", "6.1")
 PATH_WITH_PATCHELF = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-# With several grafts, auditwheel's bytes depend on the hash seed. tfci always uses this one.
-VARIABLES = {"PATH": PATH_WITH_PATCHELF, "PYTHONHASHSEED": "0"}
 
 
 def python_of(version):

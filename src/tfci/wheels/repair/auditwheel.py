@@ -127,8 +127,6 @@ class Auditwheel:
             # A variable, since auditwheel 6.1 would refuse the -z option.
             _LEVEL_VARIABLE: "0",
             "TMPDIR": str(scratch),
-            # auditwheel grafts in the order of a set, and that order changes patchelf's output.
-            "PYTHONHASHSEED": "0",
         }
         if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
             env["SOURCE_DATE_EPOCH"] = epoch
