@@ -1,4 +1,4 @@
-"""The two auditwheels that tfci must agree with, and what it means to agree."""
+"""The two auditwheel versions that tfci must agree with, and how their results are compared."""
 
 import hashlib
 import os
@@ -20,7 +20,7 @@ def python_of(version):
 
 
 def contents(wheel, version):
-    """Each member's hash and mode. 6.1 writes RECORD in the order of the file system."""
+    """Read each member's hash and mode. 6.1's RECORD has no fixed order, so it is sorted."""
     described = {}
     with zipfile.ZipFile(wheel) as archive:
         for info in archive.infolist():
@@ -34,7 +34,7 @@ def contents(wheel, version):
 
 
 def differences(our_folder, their_folder, version):
-    """Every way in which tfci's output is not auditwheel's."""
+    """List the differences between tfci's output and auditwheel's."""
     ours, theirs = sorted(our_folder.glob("*")), sorted(their_folder.glob("*"))
     if [path.name for path in ours] != [path.name for path in theirs]:
         return [f"wrote {ours}, not {theirs}"]
