@@ -5,6 +5,7 @@ import struct
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice, takewhile
+from math import gcd
 from typing import NamedTuple
 
 from tfci.wheels.binaries.binary import Binary
@@ -12,15 +13,18 @@ from tfci.wheels.binaries.image import Damaged, Image, text
 
 MAGIC = b"\x7fELF"
 ET_EXEC, ET_DYN = 2, 3
-PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_GNU_STACK = 1, 2, 3, 0x6474E551
+PT_LOAD, PT_DYNAMIC, PT_INTERP = 1, 2, 3
+PT_GNU_STACK, PT_GNU_PROPERTY = 0x6474E551, 0x6474E553
 PF_X = 1
 DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH = 1, 14, 15, 29
-DT_STRTAB, DT_SYMTAB, DT_STRSZ = 5, 6, 10
+DT_HASH, DT_STRTAB, DT_SYMTAB, DT_STRSZ, DT_RELR, DT_GNU_HASH = 4, 5, 6, 10, 36, 0x6FFFFEF5
 DT_FLAGS_1, DT_VERNEED, DT_VERNEEDNUM = 0x6FFFFFFB, 0x6FFFFFFE, 0x6FFFFFFF
 DF_1_PIE = 0x08000000
 NAMING_TAGS = (DT_NEEDED, DT_SONAME, DT_RPATH, DT_RUNPATH)
 
 _MOST_ENTRIES = 4096
+# GNU_PROPERTY_X86_ISA_1_NEEDED and the size of its value, which has a bit for each level.
+_X86_LEVEL_PROPERTY = struct.pack("<II", 0xC0008002, 4)
 _ARCHITECTURES = {
     (3, 32, "<"): "i686",
     (21, 64, "<"): "ppc64le",
@@ -72,8 +76,9 @@ class Layout:
         self.segment = f"{order}II6{word}"
         self.section = f"{order}II4{word}II2{word}"
         self.tag = f"{order}2{word}"
-        # name, bytes that need no reading, section, more such bytes
+        # name, bytes that end with binding and visibility, section, remaining bytes
         self.symbol = f"{order}I2sH16s" if bits == 64 else f"{order}I10sH0s"
+        self.symbol_section_at = 6 if bits == 64 else 14
         # version, count, library, distance to its first version, distance to the next
         self.version_need = f"{order}HHIII"
         # hash, flags, index, name, distance to the next
@@ -175,7 +180,8 @@ def describe(elf: Elf) -> Binary:
 
     is_program = elf.segment(PT_INTERP) or elf.value(DT_FLAGS_1) & DF_1_PIE
     versions = (re.fullmatch(rb"GLIBC_(\d{1,4})\.(\d{1,4}).*", v) for _, v in elf.version_needs)
-    search_paths = (path for paths in named(DT_RPATH, DT_RUNPATH) for path in paths.split(":"))
+    # The loader ignores RPATH in a file that has RUNPATH.
+    search_paths = ":".join(named(DT_RUNPATH) or named(DT_RPATH)).split(":")
     return Binary(
         "ELF",
         elf.architectures,
@@ -183,12 +189,31 @@ def describe(elf: Elf) -> Binary:
         soname="".join(named(DT_SONAME)),
         needed=tuple(named(DT_NEEDED)),
         search_paths=tuple(dict.fromkeys(filter(None, search_paths))),
+        has_runpath=bool(named(DT_RUNPATH)),
+        version_needs=tuple((text(library), text(name)) for library, name in elf.version_needs),
         glibc=max(((int(found[1]), int(found[2])) for found in versions if found), default=()),
+        has_packed_relocations=bool(elf.value(DT_RELR)),
+        x86_level=_x86_level(elf),
+        largest_page=_largest_page(elf),
         executable_stack=_wants_executable_stack(elf),
     )
+
+
+def _x86_level(elf: Elf) -> int:
+    if elf.architectures != ("x86_64",) or not (note := elf.segment(PT_GNU_PROPERTY)):
+        return 1
+    levels = elf.image.read(note.offset, note.size).partition(_X86_LEVEL_PROPERTY)[2][:4]
+    return max(1, int.from_bytes(levels, "little").bit_length())
+
+
+def _largest_page(elf: Elf) -> int:
+    """A page must divide the alignment of each segment, and its distance from file to memory."""
+    loaded = (segment for segment in elf.segments if segment.type == PT_LOAD)
+    return gcd(*(gcd(segment.alignment, segment.address - segment.offset) for segment in loaded))
 
 
 def _wants_executable_stack(elf: Elf) -> bool:
     if stack := elf.segment(PT_GNU_STACK):
         return bool(stack.flags & PF_X)
-    return elf.architectures in (("x86_64",), ("i686",))  # There, glibc takes silence for yes.
+    # On these architectures glibc makes the stack executable when PT_GNU_STACK is missing.
+    return elf.architectures in (("x86_64",), ("i686",))

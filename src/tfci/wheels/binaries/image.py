@@ -2,11 +2,17 @@
 
 import os
 import struct
-from collections.abc import Iterator
+import sys
+from array import array
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 _LARGEST_READ = 2**22
+_NATIVE_ORDER = "<" if sys.byteorder == "little" else ">"
 _STRING_BUDGET = 2**23
+_NAMES_BLOCK = 2**18
+_LONGEST_C_NAME = 512
 
 
 class Damaged(Exception):
@@ -36,12 +42,24 @@ class Image:
         return struct.unpack(layout, self.read(offset, struct.calcsize(layout)))
 
     def table(self, layout: str, offset: int, count: int) -> Iterator[tuple[Any, ...]]:
-        row = struct.calcsize(layout)
+        for rows in self._blocks(offset, count, struct.calcsize(layout)):
+            yield from struct.iter_unpack(layout, rows)
+
+    def column(self, field: str, at: int, row: int, offset: int, count: int) -> "array[int]":
+        """Read one field, such as `<I`, from byte `at` of each row. Far faster than `table`."""
+        order, code = field[0], field[1]
+        values = array(code)
+        for rows in self._blocks(offset, count, row):
+            values += array(code, rows)[at // values.itemsize :: row // values.itemsize]
+        if order != _NATIVE_ORDER:
+            values.byteswap()
+        return values
+
+    def _blocks(self, offset: int, count: int, row: int) -> Iterator[bytes]:
         self.require(offset, count * row)
         step = _LARGEST_READ // row
         for first in range(0, count, step):
-            rows = self.read(offset + first * row, min(step, count - first) * row)
-            yield from struct.iter_unpack(layout, rows)
+            yield self.read(offset + first * row, min(step, count - first) * row)
 
     def string(self, offset: int) -> bytes:
         self.require(offset, 1)
@@ -63,6 +81,25 @@ class Image:
             found = -1
             while (found := block.find(needle, found + 1)) >= 0:
                 yield start + found
+
+    def c_names(self, table_at: int, indexes: Iterable[int], mangled: bytes) -> dict[int, bytes]:
+        """Read names from a string table, leaving out those that start as C++ names do.
+
+        A library can have half a million names, so this reads the table once, in order.
+        """
+        ordered, names, done = array("L", sorted(indexes)), {}, 0
+        length = len(mangled)
+        while done < len(ordered):
+            first = ordered[done]
+            self.require(table_at + first, 1)
+            self._stream.seek(table_at + first)
+            block = self._stream.read(_NAMES_BLOCK + _LONGEST_C_NAME)
+            in_block = ordered[done : bisect_left(ordered, first + _NAMES_BLOCK, done)]
+            for index in in_block:
+                if block[(at := index - first) : at + length] != mangled:
+                    names[index] = block[at : at + _LONGEST_C_NAME].partition(b"\0")[0]
+            done += len(in_block)
+        return names
 
 
 def text(name: bytes) -> str:

@@ -1,8 +1,9 @@
 """Mach-O files, thin and universal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import compress
 
-from tfci.wheels.binaries.binary import Binary, Version
+from tfci.wheels.binaries.binary import Binary, Symbols, Version
 from tfci.wheels.binaries.image import Damaged, Image, text
 
 _THIN_HEADER_SIZES = {b"\xce\xfa\xed\xfe": 28, b"\xcf\xfa\xed\xfe": 32}
@@ -15,7 +16,9 @@ _ARCHITECTURES = {7: "i686", 0x0100_0007: "x86_64", 0x0100_000C: "aarch64"}
 _EXECUTABLE, _DYLIB, _BUNDLE = 2, 6, 8
 _LOAD_DYLIB, _ID_DYLIB, _SEGMENT_64, _VERSION_MIN_MACOS, _BUILD_VERSION = 12, 13, 25, 36, 50
 _RPATH, _REEXPORT_DYLIB = 0x8000_001C, 0x8000_001F
+_SYMTAB, _DYSYMTAB = 2, 11
 _MACOS = 1
+_WEAK_IMPORT = 0x40
 
 
 def is_macho(head: bytes) -> bool:
@@ -50,6 +53,7 @@ def describe(image: Image) -> Binary:
     kinds: dict[str, int] = {}
     macos: dict[str, Version] = {}
     names: dict[int, list[str]] = {_LOAD_DYLIB: [], _REEXPORT_DYLIB: [], _ID_DYLIB: [], _RPATH: []}
+    last_slice = None
     for cpu, start, size in _slices(image):
         image.require(start, size)
         if cpu not in _ARCHITECTURES or image.read(start, 4) not in _THIN_HEADER_SIZES:
@@ -57,7 +61,7 @@ def describe(image: Image) -> Binary:
         (kind,) = image.unpack("<I", start + 12)
         if kind not in (_EXECUTABLE, _DYLIB, _BUNDLE):
             continue
-        kinds[_ARCHITECTURES[cpu]] = kind
+        kinds[_ARCHITECTURES[cpu]], last_slice = kind, start
         for command, at in _commands(image, start):
             if command in names:
                 names[command].append(text(image.string(at + image.unpack("<I", at + 8)[0])))
@@ -73,8 +77,30 @@ def describe(image: Image) -> Binary:
         soname=next(iter(names[_ID_DYLIB]), ""),
         needed=tuple(dict.fromkeys(names[_LOAD_DYLIB] + names[_REEXPORT_DYLIB])),
         search_paths=tuple(dict.fromkeys(names[_RPATH])),
+        # Slices are built from one source, so one of them stands for all.
+        symbols=Symbols() if last_slice is None else _symbols(image, last_slice),
         macos=macos,
     )
+
+
+def _symbols(image: Image, start: int) -> Symbols:
+    commands = dict(_commands(image, start))
+    if _SYMTAB not in commands or _DYSYMTAB not in commands:
+        return Symbols()
+    table_at, strings_at = image.unpack("<I4xI", commands[_SYMTAB] + 8)
+    first_export, exports, first_import, imports = image.unpack("<4I", commands[_DYSYMTAB] + 16)
+    row_size = 16 if _THIN_HEADER_SIZES[image.read(start, 4)] == 32 else 12
+
+    def column(field: str, at: int, first: int, count: int) -> Iterable[int]:
+        return image.column(field, at, row_size, start + table_at + first * row_size, count)
+
+    def c_names(indexes: Iterable[int]) -> list[bytes]:
+        names = image.c_names(start + strings_at, indexes, b"__Z")
+        return [name.removeprefix(b"_") for name in names.values()]
+
+    is_required = (not flags & _WEAK_IMPORT for flags in column("<H", 6, first_import, imports))
+    required = compress(column("<I", 0, first_import, imports), is_required)
+    return Symbols.of(c_names(column("<I", 0, first_export, exports)), exports, c_names(required))
 
 
 def _oldest_macos(image: Image, command: int, at: int) -> Version:

@@ -2,9 +2,9 @@
 
 import struct
 from dataclasses import dataclass
-from itertools import islice
 from typing import NamedTuple
 
+from tfci.wheels.binaries.binary import init_names
 from tfci.wheels.binaries.elf import (
     DT_STRSZ,
     DT_VERNEED,
@@ -15,7 +15,10 @@ from tfci.wheels.binaries.elf import (
     Header,
     Layout,
 )
+from tfci.wheels.binaries.elf_symbols import Place, Symbol, SymbolTable, read_symbols
 from tfci.wheels.binaries.image import Damaged
+
+__all__ = ["Outline", "Section", "Symbol", "read_outline"]
 
 PROGBITS, SYMTAB, STRTAB, HASH, DYNAMIC, NOTE, NOBITS, DYNSYM = 1, 2, 3, 5, 6, 7, 8, 11
 GNU_HASH, VERDEF, VERNEED, VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
@@ -27,7 +30,6 @@ _LINKS_TO = {
 }
 _RELOCATION_WORDS = {4: 3, 9: 2, 19: 1}  # RELA, REL and RELR
 _COMPRESSED = 0x800
-_MANGLED = b"_Z"
 _MOST_NOTE_BYTES = 2**20
 _MOST_SYMBOLS = 2**16
 
@@ -45,16 +47,6 @@ class Section(NamedTuple):
     entry_size: int = 0
 
 
-class Symbol(NamedTuple):
-    name: bytes
-    fields: tuple[bytes, int, bytes]
-    """The rest of the row, as in Layout.symbol."""
-
-    @property
-    def is_defined(self) -> bool:
-        return self.fields[1] != 0
-
-
 @dataclass(frozen=True)
 class Outline:
     """All that auditwheel reads of a file."""
@@ -70,7 +62,7 @@ class Outline:
     """Its C imports and its module's init function, after the null symbol of any dynamic file."""
 
 
-def read_outline(elf: Elf, filename: str) -> Outline:
+def read_outline(elf: Elf, table: SymbolTable, filename: str) -> Outline:
     sections, segment = _Sections(elf), elf.segment(PT_INTERP)
     return Outline(
         elf.layout,
@@ -79,12 +71,12 @@ def read_outline(elf: Elf, filename: str) -> Outline:
         sections.notes(),
         elf.names,
         elf.version_needs,
-        sections.telling_symbols(filename),
+        sections.audited_symbols(table, filename),
     )
 
 
 class _Sections:
-    """Raises Damaged unless the sections are regular, and tell the story that the segments do."""
+    """Raises Damaged unless the sections are regular, and agree with the segments."""
 
     def __init__(self, elf: Elf) -> None:
         self._elf = elf
@@ -147,35 +139,19 @@ class _Sections:
         _expect(sum(section.size for _, section in notes) <= _MOST_NOTE_BYTES)
         return [(name, self._elf.image.read(s.offset, s.size)) for name, s in notes]
 
-    def telling_symbols(self, filename: str) -> list[Symbol]:
-        """The symbols that can sway auditwheel: C imports, and the module's init function.
+    def audited_symbols(self, table: SymbolTable, filename: str) -> list[Symbol]:
+        """List the symbols that can change auditwheel's verdict: C imports and the init function.
 
-        Its policies forbid only C functions, so mangled C++ names, the great majority, are left.
+        Its policies forbid only C functions, so C++ names, the great majority, are left out.
         """
-        if not (table := self._only(DYNSYM)):
+        if not (section := self._only(DYNSYM)):
             return []
-        elf, strings = self._elf, self._all[table.link]
-        init_names = self._find_init_names(filename.partition(".")[0].encode(), strings)
-        rows = elf.image.table(elf.layout.symbol, table.offset, table.size // table.entry_size)
-        telling = (
-            Symbol(elf.string(name), (before, section, after))
-            for name, before, section, after in rows
-            if (not section or name in init_names)
-            and elf.image.read(strings.offset + name, len(_MANGLED)) != _MANGLED
-        )
-        symbols = list(islice(telling, _MOST_SYMBOLS))
+        if (place := Place(section.offset, section.size // section.entry_size)) != table.place:
+            table = read_symbols(self._elf, place, filename, all_exports=False)
+        inits = {name.encode() for name in init_names(filename)}
+        symbols = [s for s in table.c_symbols if not s.is_defined or s.name in inits]
         _expect(0 < len(symbols) < _MOST_SYMBOLS and not symbols[0].name)
         return symbols
-
-    def _find_init_names(self, module: bytes, strings: Section) -> set[int]:
-        """Search the string table, which is far quicker than looking up each exported name."""
-        image, found = self._elf.image, set()
-        for at in image.find_all(module + b"\0", strings.offset, strings.size) if module else ():
-            for prefix in (b"init", b"PyInit_", b"_cffi_pypyinit_"):
-                start = at - len(prefix)
-                if start >= 0 and image.read(strings.offset + start, len(prefix)) == prefix:
-                    found.add(start)
-        return found
 
 
 def _expect(condition: bool) -> None:

@@ -1,8 +1,9 @@
 """Windows executables and DLLs."""
 
 from collections.abc import Iterator
+from struct import calcsize
 
-from tfci.wheels.binaries.binary import Binary
+from tfci.wheels.binaries.binary import Binary, Symbols
 from tfci.wheels.binaries.image import Damaged, Image, text
 
 MAGIC = b"MZ"
@@ -10,8 +11,9 @@ _HEADER_POINTER = 0x3C
 _ARCHITECTURES = {0x14C: "i686", 0x8664: "x86_64", 0xAA64: "aarch64"}
 _DLL = 0x2000
 _DIRECTORIES_AT = {0x10B: 96, 0x20B: 112}
-_IMPORTS, _DOTNET = 1, 14
+_EXPORTS, _IMPORTS, _DOTNET = 0, 1, 14
 _MOST_IMPORTS = 1024
+_MOST_PYTHON_NAMES = 4096
 
 
 def is_pe(head: bytes) -> bool:
@@ -26,6 +28,7 @@ class Pe:
         self._machine, count, optional_size, self._flags, kind = image.unpack("<4xHH12xHHH", at)
         if kind not in _DIRECTORIES_AT:
             raise Damaged("its optional header is of no known kind")
+        self._word = "<I" if kind == 0x10B else "<Q"
         directories_at = at + 24 + _DIRECTORIES_AT[kind]
         (directories,) = image.unpack("<I", directories_at - 4)
         rows = image.table("<I4x", directories_at, min(directories, 16))
@@ -43,22 +46,52 @@ class Pe:
     def describe(self) -> Binary:
         for _, size, offset in self._sections:
             self._image.require(offset, size)
-        needed = tuple(self._imports())
-        return Binary("PE", self.architectures, is_library=bool(self._flags & _DLL), needed=needed)
+        imports = dict(self._imports())
+        python = next((at for name, at in imports.items() if name.lower() == "python3.dll"), 0)
+        return Binary(
+            "PE",
+            self.architectures,
+            is_library=bool(self._flags & _DLL),
+            needed=tuple(imports),
+            symbols=Symbols.of(*self._exports(), self._imported_names(python) if python else ()),
+        )
 
     def _offset_of(self, address: int) -> int:
         for start, size, offset in self._sections:
             if 0 <= address - start < size:
                 return int(offset + address - start)
-        raise Damaged("its import table points outside the file")
+        raise Damaged("its import or export table points outside the file")
 
-    def _imports(self) -> Iterator[str]:
+    def _imports(self) -> Iterator[tuple[str, int]]:
+        """Yield each needed DLL, with the address of the list of what is taken from it."""
         if not (address := self._directories.get(_IMPORTS)):
             return
         at = self._offset_of(address)
         for index in range(_MOST_IMPORTS):
-            (name,) = self._image.unpack("<12xI", at + 20 * index)
+            lookups, name, addresses = self._image.unpack("<I8xII", at + 20 * index)
             if not name:
                 return
-            yield text(self._image.string(self._offset_of(name)))
+            yield text(self._image.string(self._offset_of(name))), lookups or addresses
         raise Damaged("its import table has no end")
+
+    def _imported_names(self, address: int) -> Iterator[bytes]:
+        at, size = self._offset_of(address), calcsize(self._word)
+        for index in range(_MOST_PYTHON_NAMES):
+            (entry,) = self._image.unpack(self._word, at + size * index)
+            if not entry:
+                return
+            if entry < 2**31:  # Otherwise it is imported by number.
+                yield self._image.string(self._offset_of(entry) + 2)
+
+    def _exports(self) -> tuple[list[bytes], int]:
+        """Return the exported C names, and the count of all exported names."""
+        if not (address := self._directories.get(_EXPORTS)):
+            return [], 0
+        at = self._offset_of(address)
+        count, names_address = self._image.unpack("<24xI4xI", at)
+        rows = self._image.table("<I", self._offset_of(names_address), count) if count else ()
+        # The names lie in the same section as the export table.
+        names = self._image.c_names(
+            at - address, (name for (name,) in rows if name >= address), b"?"
+        )
+        return list(names.values()), count
