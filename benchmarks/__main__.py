@@ -6,7 +6,7 @@ import sys
 
 from tfci.bazel.installing import cache_folder
 
-SUITES = ("wheels", "release", "commands")
+SUITES = ("wheels", "published", "release", "commands")
 
 parser = argparse.ArgumentParser(prog="nox -s benchmark --", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")
@@ -18,7 +18,7 @@ arguments = parser.parse_args()
 codes = []
 for suite in arguments.suites or SUITES:
     options = [f"--cache={arguments.cache}"]
-    options += [f"--tensorflow={arguments.tensorflow}"] if suite != "release" else []
+    options += [f"--tensorflow={arguments.tensorflow}"] if suite in ("wheels", "commands") else []
     options += [f"--only={arguments.only}"] if arguments.only else []
     print(f"## {suite}\n", flush=True)
     codes.append(subprocess.call([sys.executable, "-m", f"benchmarks.{suite}", *options]))

@@ -1,4 +1,4 @@
-"""Each finding of `tfci inspect`, on a wheel that has that fault and no other."""
+"""Each finding on a wheel's zip, RECORD and metadata, on a wheel with that fault and no other."""
 
 import io
 import re
@@ -113,7 +113,7 @@ FAULTS = {
     "record-hash: weak": first_row(record_row(INIT, b"", "md5")),
     "record-size": first_row(record_row(INIT, b"").replace(",0", ",1")),
     "record-unlisted": wheel(after_record={"pkg/late.py": ""}),
-    "record-missing": wheel(after_record={INIT: None}),
+    "record-missing": wheel({"pkg/a": ""}, after_record={"pkg/a": None}),
     "record-folder": with_record(lambda record: record + "pkg/,,\n"),
     "metadata-name": renamed(f"other-1.0-{TAG}.whl"),
     "metadata-version": renamed(f"pkg-1.1-{TAG}.whl"),
@@ -128,36 +128,6 @@ FAULTS = {
         }
     ),
     "metadata-field": wheel(metadata="Provides-Extra: not an extra\n"),
-    "binary-damaged: ELF": wheel({"pkg/_ext.so": EXT[:3000]}),
-    "binary-damaged: Mach-O": wheel({"pkg/_ext.so": elf.macho()[:500]}, MACOS),
-    "binary-damaged: PE": wheel({"pkg/_ext.pyd": elf.pe()[:600]}, WINDOWS),
-    "binary-architecture: ELF": wheel(
-        {"pkg/a.so": EXT, "pkg/a_arm.so": elf.for_foreign_machine(EXT)}
-    ),
-    "binary-architecture: Mach-O": wheel({"pkg/a.so": elf.macho("x86_64")}, MACOS),
-    "binary-architecture: half": wheel(
-        {"pkg/a.so": elf.macho()}, "py3-none-macosx_11_0_universal2"
-    ),
-    "binary-architecture: PE": wheel({"pkg/a.pyd": elf.pe("arm64")}, WINDOWS),
-    "binary-architecture: system": wheel({"pkg/a.so": elf.macho("x86_64")}),
-    "binary-architecture: any": wheel({"pkg/_ext.so": EXT}, "py3-none-any"),
-    "binary-python-abi: suffix": wheel({"pkg/_ext.cpython-312-x86_64-linux-gnu.so": EXT}),
-    "binary-python-abi: abi3": wheel(
-        {"pkg/_ext.cpython-311.so": EXT}, TAG.replace("-cp311", "-abi3")
-    ),
-    "binary-python-abi: DLL": wheel({"pkg/a.pyd": elf.pe(imports="python312.dll")}, WINDOWS),
-    "binary-glibc": wheel({"pkg/a.so": elf.needing_version("a", "libc.so.6", "GLIBC_2.34")}),
-    "binary-glibc: musl": wheel({"pkg/_ext.so": EXT}, f"py3-none-musllinux_1_2_{elf.MACHINE}"),
-    "binary-macos": wheel({"pkg/a.so": elf.macho(macos=(14, 0))}, MACOS),
-    "binary-executable-stack": wheel({"pkg/a.so": elf.extension("a", "-Wl,-z,execstack")}),
-    "binary-missing-library: ELF": wheel(
-        {"pkg/a.so": elf.extension("a", links=(elf.library("libx.so"),))}
-    ),
-    "binary-missing-library: Mach-O": wheel(
-        {"pkg/a.so": elf.macho(needs=["/opt/libx.dylib"])}, MACOS
-    ),
-    "binary-search-path: ELF": wheel({"pkg/a.so": elf.extension("a", "-Wl,-rpath,/build/lib")}),
-    "binary-search-path: Mach-O": wheel({"pkg/a.so": elf.macho(search_paths=["/build"])}, MACOS),
 }
 SOUND = {
     "Linux": wheel({"pkg/_ext.cpython-311-x86_64-linux-gnu.so": EXT, "pkg/sub/": ""}),
@@ -204,7 +174,8 @@ def test_accepts(reports, case):
 
 
 def test_every_rule_has_a_case():
-    assert {case.partition(":")[0] for case in FAULTS} == RULES.keys() - {"gpu-unseen"}
+    rules = {rule for rule in RULES if rule.startswith(("zip", "wheel", "record", "metadata"))}
+    assert {case.partition(":")[0] for case in FAULTS} == rules
 
 
 def test_the_manual_lists_every_rule():

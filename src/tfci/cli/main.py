@@ -44,6 +44,7 @@ SECTIONS = {
     "For any wheel": {
         "repair": ("wheels", "Run `auditwheel repair`, faster."),
         "inspect": ("wheels", "Find faults in wheels."),
+        "diff": ("wheels", "Show what users lose between two wheels."),
         "size": ("wheels", "Check wheels against size limits."),
     },
 }

@@ -1,4 +1,4 @@
-"""The commands that need only a wheel: repair, inspect and size."""
+"""The commands that need only wheels: repair, inspect, diff and size."""
 
 from pathlib import Path
 
@@ -78,7 +78,7 @@ def repair(
 @options.waive
 @options.as_json
 def inspect(wheels: tuple[Path, ...], waive: tuple[str, ...], as_json: bool) -> None:
-    """Check the zip, RECORD, metadata and binaries of wheels for any platform."""
+    """Check that wheels for any platform would install and load, without running them."""
     from functools import partial
 
     from tfci.errors import InspectionError
@@ -104,6 +104,43 @@ def inspect(wheels: tuple[Path, ...], waive: tuple[str, ...], as_json: bool) -> 
         terminal.print_json({"wheels": results})
     if failures:
         raise InspectionError("\n".join(failure.cause for failure in failures), failures[0].fix)
+
+
+@click.command(epilog=options.example("tfci diff previous.whl dist/*.whl --waive diff-module"))
+@click.argument("old", type=_WHEEL)
+@click.argument("new", type=_WHEEL)
+@options.waive
+@options.as_json
+def diff(old: Path, new: Path, waive: tuple[str, ...], as_json: bool) -> None:
+    """Show what changed for users between two wheels, and fail on what would break them."""
+    from tfci.errors import UsageError
+    from tfci.findings import Finding, judge
+    from tfci.report import terminal
+    from tfci.report import wheels as report
+    from tfci.waivers import read_waivers
+    from tfci.wheels.diff import compare, share_a_platform
+    from tfci.wheels.inspection import read_surface
+    from tfci.wheels.threads import thread_pool
+
+    waivers = read_waivers(waive)
+    if not share_a_platform(old.name, new.name):
+        raise UsageError(
+            f"{old.name} and {new.name} are for different platforms.",
+            "Give two wheels for the same system and processor.",
+        )
+    with thread_pool(2) as pool:
+        before, after = pool.map(read_surface, (old, new))
+    difference = compare(before, after)
+
+    def show(findings: list[Finding]) -> None:
+        if as_json:
+            sides = report.side_json(old, before), report.side_json(new, after)
+            terminal.print_json(report.difference_json(*sides, difference, findings))
+        else:
+            report.show_difference(before, after, difference)
+            report.show_inspection(new, findings)
+
+    judge(new.name, difference.findings, waivers, show)
 
 
 def _parse_limits(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> dict[str, int]:

@@ -6,18 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfci.clib import rules
-from tfci.clib.headers import Include, includes_of, resolves
 from tfci.clib.members import BadArchive, Entry, open_entries
 from tfci.findings import Finding
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.reader import HEAD_SIZE, format_of, identify
+from tfci.wheels.c_source import HEADER_SUFFIXES, LARGEST_HEADER, Include, find_root, includes_of
 from tfci.wheels.platforms import architecture
 
 _NAME = re.compile(r"lib.+-(linux|darwin|macos|windows)-(\w+)\.(?:tar\.gz|zip)")
 _FORMATS = {"linux": "ELF", "darwin": "Mach-O", "macos": "Mach-O", "windows": "PE"}
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".inc")
 _STATIC_LIBRARY = b"!<arch>\n"
-_LARGEST_HEADER = 2**24
 
 
 @dataclass
@@ -32,8 +30,8 @@ class _Contents:
         self.names.add(entry.name)
         if not entry.content:
             self.links[entry.name] = entry.target
-        elif entry.name.endswith(_HEADER_SUFFIXES):
-            self.includes[entry.name] = includes_of(entry.content.read(_LARGEST_HEADER))
+        elif entry.name.endswith(HEADER_SUFFIXES):
+            self.includes[entry.name] = includes_of(entry.content.read(LARGEST_HEADER))
         elif kind := format_of(head := entry.content.read(HEAD_SIZE)):
             self.binaries[entry.name] = identify(kind, head)
         elif head.startswith(_STATIC_LIBRARY):
@@ -88,8 +86,8 @@ def _check_links(contents: _Contents) -> Iterator[Finding]:
 
 def _check_headers(contents: _Contents) -> Iterator[Finding]:
     for header, includes in contents.includes.items():
-        for path, is_required in includes:
-            if not resolves(path, header, contents.names):
-                yield (rules.INCLUDE if is_required else rules.OPTIONAL_INCLUDE).broken(
-                    header, f'includes "{path}", which is not in the archive'
-                )
+        for path, is_conditional, is_in_cpp in includes:
+            if find_root(path, header, contents.names) is None:
+                yield (
+                    rules.OPTIONAL_INCLUDE if is_conditional or is_in_cpp else rules.INCLUDE
+                ).broken(header, f'includes "{path}", which is not in the archive')

@@ -1,7 +1,8 @@
-"""What `repair`, `inspect` and `size` show, to people and as JSON."""
+"""What `repair`, `inspect`, `diff` and `size` show, to people and as JSON."""
 
 from collections import Counter
 from dataclasses import asdict
+from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,21 @@ from tfci.report.terminal import Styled, print_findings, print_table, say
 from tfci.sizes import human
 
 if TYPE_CHECKING:
+    from tfci.wheels.diff import Difference
     from tfci.wheels.repair.fast_path import Repaired
     from tfci.wheels.size import Measured, Part
+    from tfci.wheels.surface import Surface
+
+_TITLES = {
+    "modules": "Public modules",
+    "c_symbols": "C symbols",
+    "headers": "Headers",
+    "entry_points": "Entry points",
+    "requirements": "Requirements",
+    "libraries": "Needed libraries",
+    "search_paths": "Search paths",
+}
+_NAMES_WIDTH = 70
 
 
 def _verdict(passed: bool) -> Styled:
@@ -37,6 +51,57 @@ def show_inspection(wheel: Path, findings: list[Finding]) -> None:
 
 def inspection_json(wheel: Path, findings: list[Finding]) -> dict[str, Any]:
     return {"path": wheel, "ok": not errors_in(findings), "findings": list(map(asdict, findings))}
+
+
+def show_difference(old: "Surface", new: "Surface", difference: "Difference") -> None:
+    """Print a row for each kind of content, and under it a line of removed and of added names."""
+    from tfci.wheels.diff import floors
+
+    def row(title: str, before: str, after: str) -> None:
+        say((f"{title:18}", "bold"), before if before == after else f"{before} -> {after}")
+
+    row("Wheel", old.file, new.file)
+    for kind, (added, removed) in difference.changes.items():
+        row(_TITLES[kind], *(f"{len(getattr(wheel, kind)):,}" for wheel in (old, new)))
+        for sign, style, names in (("-", "red", removed), ("+", "green", added)):
+            if names:
+                say((f"{sign + format(len(names), ','):>16}  ", style), _fitting(names))
+    row("C++ symbols", f"{old.cpp_symbol_count:,}", f"{new.cpp_symbol_count:,}")
+    oldest = (", ".join(sorted(set(map(str, floors(wheel).values())))) for wheel in (old, new))
+    row("Oldest system", *(text or "any" for text in oldest))
+    row("Size", human(old.size), human(new.size))
+
+
+def _fitting(names: list[str]) -> str:
+    """List as many names as fit on a line, and at least one. Short ones are the outermost."""
+    shortest = sorted(names, key=len)
+    widths = accumulate(len(name) + 2 for name in shortest)
+    count = max(1, sum(width <= _NAMES_WIDTH for width in widths))
+    return ", ".join(sorted(shortest[:count]) + ["..."] * (count < len(names)))
+
+
+def side_json(path: Path, wheel: "Surface") -> dict[str, Any]:
+    from tfci.wheels.diff import floors
+
+    oldest = {processor: str(floor) for processor, floor in floors(wheel).items()}
+    return {
+        "path": path,
+        "size": wheel.size,
+        "cpp_symbols": wheel.cpp_symbol_count,
+        "floors": oldest,
+    }
+
+
+def difference_json(
+    old: dict[str, Any], new: dict[str, Any], difference: "Difference", findings: list[Finding]
+) -> dict[str, Any]:
+    return {
+        "old": old,
+        "new": new,
+        "ok": not errors_in(findings),
+        "findings": list(map(asdict, findings)),
+        "changes": {kind: change._asdict() for kind, change in difference.changes.items()},
+    }
 
 
 def show_size(measured: "Measured", passed: bool) -> None:

@@ -5,6 +5,7 @@ from tfci.findings import Rule
 
 _REPACK = "Write the wheel again, with `wheel unpack` and `wheel pack`."
 _REWRITE_RECORD = "Change no file after RECORD is written, or write it again with `wheel pack`."
+_SHIP_HEADERS = "Ship the included files, or leave out the headers that need them."
 
 ZIP_DAMAGED = Rule(
     "zip-damaged",
@@ -117,6 +118,11 @@ BINARY_DAMAGED = Rule(
     "A binary is cut short or corrupt.",
     "Build it again, and check any step that strips or patches it.",
 )
+BINARY_PLACEHOLDER = Rule(
+    "binary-placeholder",
+    "An extension or a needed library is empty, a Git LFS pointer, or a link saved as text.",
+    "Pack the binary itself. Fetch LFS files and follow links first: a wheel cannot hold a link.",
+)
 BINARY_ARCHITECTURE = Rule(
     "binary-architecture",
     "A binary is for a system or processor that the tag does not name.",
@@ -127,10 +133,35 @@ BINARY_PYTHON_ABI = Rule(
     "An extension is for a Python that the tag does not name.",
     "Build it with the wheel's Python, or correct the tag.",
 )
+BINARY_ABI3 = Rule(
+    "binary-abi3",
+    "An abi3 extension uses a symbol that is not stable, or is newer than the tag.",
+    "Compile with Py_LIMITED_API set to the tag's Python, or correct the tag.",
+)
 BINARY_GLIBC = Rule(
     "binary-glibc",
     "A binary needs a glibc that the tag does not promise.",
     "Build against an older glibc, or repair to a newer tag.",
+)
+BINARY_SYMBOL_VERSION = Rule(
+    "binary-symbol-version",
+    "A binary needs a `GLIBCXX`, `CXXABI` or other symbol version that the tag does not promise.",
+    "Build with the toolchain of the tag's manylinux image, or repair to a newer tag.",
+)
+BINARY_MUSL = Rule(
+    "binary-musl",
+    "A binary is linked to musl, and the tag is manylinux.",
+    "Build it against glibc, or tag the wheel musllinux.",
+)
+BINARY_PROCESSOR_LEVEL = Rule(
+    "binary-processor-level",
+    "A binary is marked as needing x86-64-v2 or later, which no tag promises.",
+    "Build it, and the libraries that are grafted, with `-march=x86-64`.",
+)
+BINARY_PAGE_SIZE = Rule(
+    "binary-page-size",
+    "A binary for ARM or POWER is not aligned for 64 KiB pages.",
+    "Link with `-Wl,-z,max-page-size=65536`, and repair with a current patchelf.",
 )
 BINARY_MACOS = Rule(
     "binary-macos",
@@ -144,8 +175,14 @@ BINARY_EXECUTABLE_STACK = Rule(
 )
 BINARY_MISSING_LIBRARY = Rule(
     "binary-missing-library",
-    "A needed library is neither in the wheel nor part of the system.",
-    "Graft it with `tfci repair`, or make sure that a dependency provides it.",
+    "An extension or a command needs a library that nothing provides.",
+    "Graft it with `tfci repair`, add its folder to the search path, or declare the dependency "
+    "that has it.",
+)
+BINARY_EXTERNAL_LIBRARY = Rule(
+    "binary-external-library",
+    "The loader would not find a needed library, which may be deliberate.",
+    "Ship it where the loader looks, or make sure that users have it.",
     "warning",
 )
 BINARY_SEARCH_PATH = Rule(
@@ -155,12 +192,69 @@ BINARY_SEARCH_PATH = Rule(
     "warning",
 )
 
+INSTALL_ENTRY_POINT = Rule(
+    "install-entry-point",
+    "An entry point is invalid.",
+    "Write each command as in `name = package.module:function`.",
+)
+INSTALL_SCHEME = Rule(
+    "install-scheme",
+    "`.data` holds something other than the five folders that installers know.",
+    "Move it under purelib, platlib, scripts, headers or data.",
+)
+INSTALL_WINDOWS_NAME = Rule(
+    "install-windows-name",
+    "A wheel that installs on Windows has a name that Windows reserves, such as `aux.py`.",
+    'Rename it. Avoid device names, a final dot or space, and the characters <>:"|?*.',
+)
+INSTALL_LONG_PATH = Rule(
+    "install-long-path",
+    "A wheel that installs on Windows has a path of 150 characters or more.",
+    "Shorten the path, or leave the file out. By default, Windows limits a path to 259 characters.",
+    "warning",
+)
+INSTALL_NOTHING = Rule(
+    "install-nothing",
+    "The wheel has nothing outside `.dist-info`, and no dependencies.",
+    "Check which packages the build collects.",
+)
+
+HEADER_INCLUDE = Rule(
+    "header-include",
+    "A header always includes a file that it cannot find.",
+    _SHIP_HEADERS,
+    "warning",
+)
+
 GPU_UNSEEN = Rule(
     "gpu-unseen",
     "In the install test, the machine has a GPU that the wheel does not see.",
     "Check the build's CUDA flags, and its CUDA version against the driver's.",
     "warning",
 )
+
+DIFF_PATCH_MODULE = Rule(
+    "diff-patch-module",
+    "A patch release lost a public module.",
+    "Put the module back, or raise the minor version.",
+)
+DIFF_MODULE = Rule(
+    "diff-module",
+    "Another release lost a public module.",
+    "Put the module back, or say in the release notes that it is gone.",
+    "warning",
+)
+DIFF_FLOOR = Rule(
+    "diff-floor",
+    "A patch release needs a newer glibc or macOS.",
+    "Build for the previous release's platform tag, or raise the minor version.",
+)
+DIFF_FUNCTION = Rule(
+    "diff-function",
+    "Headers still declare a C function that no library exports any more.",
+    "Link and export the functions again, or take them out of the headers.",
+)
+DIFF_INCLUDE = Rule("diff-include", "An include is newly unresolved.", _SHIP_HEADERS)
 
 RULES = {rule.id: rule for rule in list(globals().values()) if isinstance(rule, Rule)}
 

@@ -8,6 +8,7 @@ from tempfile import SpooledTemporaryFile
 
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.reader import HEAD_SIZE, format_of, read_binary
+from tfci.wheels.headers import Headers
 from tfci.wheels.threads import thread_pool
 from tfci.wheels.zip.archive import Archive
 from tfci.wheels.zip.records import Member
@@ -24,7 +25,10 @@ class Scan:
     binaries: dict[str, Binary] = field(default_factory=dict)
 
 
-def scan_archive(archive: Archive) -> Scan:
+def scan_archive(
+    archive: Archive, headers: Headers | None = None, *, all_exports: bool = False
+) -> Scan:
+    """Scan every file, and show each header to `headers`."""
     scan = Scan()
     files = sorted(archive.files.values(), key=lambda member: member.size, reverse=True)
     batches = [[member] for member in files if member.size >= _WORTH_A_THREAD]
@@ -33,14 +37,18 @@ def scan_archive(archive: Archive) -> Scan:
 
     def scan_batch(members: list[Member]) -> None:
         for member in members:
-            _scan_member(member.name, archive.unpacked(member), scan)
+            chunks = archive.unpacked(member)
+            if headers and headers.wants(member):
+                headers.read(member.name, source := b"".join(chunks))
+                chunks = iter([source])
+            _scan_member(member.name, chunks, scan, all_exports)
 
     with thread_pool() as pool:
         list(pool.map(scan_batch, batches))
     return Scan(scan.digests, dict(sorted(scan.binaries.items())))
 
 
-def _scan_member(name: str, chunks: Iterator[bytes], scan: Scan) -> None:
+def _scan_member(name: str, chunks: Iterator[bytes], scan: Scan, all_exports: bool) -> None:
     head = _take_head(chunks)
     digest = hashlib.sha256()
     if kind := format_of(head):
@@ -49,7 +57,7 @@ def _scan_member(name: str, chunks: Iterator[bytes], scan: Scan) -> None:
             for chunk in chain([head], chunks):
                 digest.update(chunk)
                 copy.write(chunk)
-            scan.binaries[name] = read_binary(kind, copy, name.rpartition("/")[2])
+            scan.binaries[name] = read_binary(kind, copy, name.rpartition("/")[2], all_exports)
     else:
         for chunk in chain([head], chunks):
             digest.update(chunk)

@@ -47,7 +47,11 @@ def test_damaged_metadata(tmp_path, name):
 
 @pytest.mark.parametrize(
     "sound",
-    [EXTENSION, elf.universal(elf.macho(needs=["x"]), elf.macho("x86_64")), elf.pe()],
+    [
+        EXTENSION,
+        elf.universal(elf.macho(needs=["x"]), elf.macho("x86_64", exports=["a"], imports=["Py"])),
+        elf.pe(imports="python3.dll", takes=["Py"], exports=["a"]),
+    ],
     ids=["ELF", "Mach-O", "PE"],
 )
 def test_a_damaged_binary(sound):

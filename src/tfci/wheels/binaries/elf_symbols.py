@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tfci.wheels.binaries.binary import Symbols, init_names
 from tfci.wheels.binaries.elf import DT_GNU_HASH, DT_HASH, DT_STRSZ, DT_SYMTAB, Elf
+from tfci.wheels.binaries.image import MOST_SYMBOLS
 
 _GLOBAL = 1
 _MANGLED = b"_Z"
@@ -55,7 +56,9 @@ def find_symbols(elf: Elf) -> Place:
         last = max(image.column(f"{order}I", 0, 4, at, buckets), default=0)
         # The last bucket's chain ends at the last symbol, whose hash has its lowest bit set.
         hashes_at = at + 4 * (buckets - first_hashed)
-        while last >= first_hashed and not image.unpack(f"{order}I", hashes_at + 4 * last)[0] & 1:
+        while first_hashed <= last < MOST_SYMBOLS:
+            if image.unpack(f"{order}I", hashes_at + 4 * last)[0] & 1:
+                break
             last += 1
         return Place(elf.offset_of(DT_SYMTAB), max(first_hashed, last + 1))
     if elf.value(DT_HASH):

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
+MOST_SYMBOLS = 2**21
 _LARGEST_READ = 2**22
 _NATIVE_ORDER = "<" if sys.byteorder == "little" else ">"
 _STRING_BUDGET = 2**23
@@ -46,7 +47,9 @@ class Image:
             yield from struct.iter_unpack(layout, rows)
 
     def column(self, field: str, at: int, row: int, offset: int, count: int) -> "array[int]":
-        """Read one field, such as `<I`, from byte `at` of each row. Far faster than `table`."""
+        """Read one field, such as `<I`, from byte `at` of each symbol. Far faster than `table`."""
+        if count > MOST_SYMBOLS:
+            raise Damaged(f"its headers describe more than {MOST_SYMBOLS:,} symbols")
         order, code = field[0], field[1]
         values = array(code)
         for rows in self._blocks(offset, count, row):

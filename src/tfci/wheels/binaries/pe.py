@@ -89,9 +89,9 @@ class Pe:
             return [], 0
         at = self._offset_of(address)
         count, names_address = self._image.unpack("<24xI4xI", at)
-        rows = self._image.table("<I", self._offset_of(names_address), count) if count else ()
-        # The names lie in the same section as the export table.
-        names = self._image.c_names(
-            at - address, (name for (name,) in rows if name >= address), b"?"
-        )
+        if not count:
+            return [], 0
+        addresses = self._image.column("<I", 0, 4, self._offset_of(names_address), count)
+        # The names follow the export table, in its section.
+        names = self._image.c_names(at - address, (a for a in addresses if a >= address), b"?")
         return list(names.values()), count

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
+from packaging.version import Version
 
 from tfci.findings import Finding
 from tfci.wheels import limits, rules
@@ -110,6 +111,16 @@ def _check_python(tags: Iterable[Tag], subject: str, required: str) -> Iterator[
     if pythons and not any(map(allowed.contains, pythons)):
         reason = f"Requires-Python is {required}, so no Python can install {_listed(tags)}"
         yield rules.METADATA_PYTHON.broken(subject, reason)
+
+
+def oldest_python(tags: Iterable[Tag], required: str) -> tuple[int, int] | None:
+    """Find the oldest Python that accepts one of the tags and meets `Requires-Python`."""
+    try:
+        allowed = SpecifierSet(required)
+    except InvalidSpecifier:
+        return None
+    firsts = (next(filter(allowed.contains, _pythons_of(tag)), None) for tag in tags)
+    return min(((v.major, v.minor) for v in map(Version, filter(None, firsts))), default=None)
 
 
 def _pythons_of(tag: Tag) -> list[str]:

@@ -3,21 +3,23 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 
 from packaging.tags import Tag
 
 from tfci.findings import Finding
 from tfci.wheels import rules
-from tfci.wheels.binaries.binary import Binary, Version
-from tfci.wheels.platforms import Platform, parse_platform
+from tfci.wheels.binaries.binary import Binary, Version, dotted
+from tfci.wheels.checks.causes import by_cause
+from tfci.wheels.checks.manylinux import check_manylinux
+from tfci.wheels.layout import ABI_SUFFIX, is_extension
+from tfci.wheels.platforms import Platform, platforms_of
 
-_ABI_SUFFIX = re.compile(r"\.(?:cpython-|cp)(\d{2,3}t?)[dmu]*(?:-[\w-]+)?\.(?:so|pyd)$")
 _PYTHON_LIBRARY = re.compile(r"(?:.*/)?(?:lib)?python(\d)\.?(\d+t?)[dm]?\.(?:so|dll|dylib).*", re.I)
 _PROCESSOR_WORDS = re.compile(
     r"(?:[-_]?(?:x86|x64|amd64|i[36]86|ia32|aarch64|arm(?:v\d\w?|hf)?|ppc64(?:le)?|s390x|32|64))+"
 )
 _VENDORED = re.compile(r"/_?vendor(ed)?/")
-_FIRST_ARM_MACOS = (11, 0)
 
 
 def check_tags(tags: Collection[Tag], binaries: Mapping[str, Binary]) -> Iterator[Finding]:
@@ -25,23 +27,20 @@ def check_tags(tags: Collection[Tag], binaries: Mapping[str, Binary]) -> Iterato
         name: binary
         for name, binary in binaries.items()
         # A vendored project's optional speed-ups name their own Python, and others ignore them.
-        if binary.architectures and not (_VENDORED.search(name) and _ABI_SUFFIX.search(name))
+        if binary.architectures and not (_VENDORED.search(name) and ABI_SUFFIX.search(name))
     }
-    for tag in sorted({tag.platform for tag in tags}):
-        if platform := parse_platform(tag):
-            yield from _check_architectures(platform, loadable)
-            yield from _check_system_versions(platform, loadable)
-        elif tag == "any":
-            for name in loadable:
-                if _is_extension(name, loadable[name]):
-                    reason = "is a compiled extension, and the tag is `any`"
-                    yield rules.BINARY_ARCHITECTURE.broken(name, reason)
+    # Aliases, such as manylinux2014 and manylinux_2_17, make the same promises.
+    for platform in {replace(p, tag=""): p for p in platforms_of(tags)}.values():
+        yield from _check_architectures(platform, loadable)
+        yield from _check_system_versions(platform, native := platform.native(loadable))
+        if platform.family == "manylinux":
+            yield from check_manylinux(platform, native)
+    if any(tag.platform == "any" for tag in tags):
+        for name in loadable:
+            if is_extension(name, loadable[name]):
+                reason = "is a compiled extension, and the tag is `any`"
+                yield rules.BINARY_ARCHITECTURE.broken(name, reason)
     yield from _check_pythons(tags, loadable)
-
-
-def _is_extension(name: str, binary: Binary) -> bool:
-    suffixes = (".pyd", ".abi3.so")
-    return binary.defines_module or name.endswith(suffixes) or bool(_ABI_SUFFIX.search(name))
 
 
 def _check_architectures(platform: Platform, binaries: Mapping[str, Binary]) -> Iterator[Finding]:
@@ -53,9 +52,7 @@ def _check_architectures(platform: Platform, binaries: Mapping[str, Binary]) -> 
             covered[families[name]].update(binary.architectures)
     for name, binary in binaries.items():
         # Another system's programs are payload, as installers and debuggers carry them.
-        is_payload = (
-            binary.format != platform.format and covered and not _is_extension(name, binary)
-        )
+        is_payload = binary.format != platform.format and covered and not is_extension(name, binary)
         if not (is_payload or covered.get(families[name], set()) >= set(platform.architectures)):
             built_for = f"{binary.format} for {' and '.join(binary.architectures)}"
             reason = f"is {built_for}, and the tag is {platform.tag}"
@@ -63,38 +60,37 @@ def _check_architectures(platform: Platform, binaries: Mapping[str, Binary]) -> 
 
 
 def _check_system_versions(platform: Platform, binaries: Mapping[str, Binary]) -> Iterator[Finding]:
-    for name, binary in binaries.items():
-        if binary.format != platform.format:
-            continue
-        for architecture in sorted(set(binary.architectures) & set(platform.architectures)):
-            if platform.glibc is not None and binary.glibc > platform.glibc:
-                reason = f"needs glibc {_dotted(binary.glibc)}, and the tag is {platform.tag}"
-                yield rules.BINARY_GLIBC.broken(name, reason)
-            needed = binary.macos.get(architecture, ())
-            floor = _FIRST_ARM_MACOS if architecture == "aarch64" else ()
-            if _as_in_tags(needed) > max(platform.macos, floor):
-                reason = f"needs macOS {_dotted(needed)}, and the tag is {platform.tag}"
-                yield rules.BINARY_MACOS.broken(name, reason)
-
-
-def _dotted(version: Version) -> str:
-    return ".".join(map(str, version))
+    needed_by = f"is needed by {{}}, and the tag is {platform.tag}"
+    glibc = (
+        (f"GLIBC_{dotted(binary.glibc)}", name)
+        for name, binary in binaries.items()
+        if platform.glibc is not None and binary.glibc > platform.glibc
+    )
+    yield from by_cause(rules.BINARY_GLIBC, glibc, needed_by)
+    macos = (
+        (f"macOS-{dotted(needed)}", name)
+        for name, binary in binaries.items()
+        for processor, needed in binary.macos.items()
+        if processor in platform.architectures
+        and _as_in_tags(needed) > platform.oldest_macos(processor)
+    )
+    yield from by_cause(rules.BINARY_MACOS, macos, needed_by)
 
 
 def _as_in_tags(macos: Version) -> Version:
     """From macOS 11, installers accept only tags whose minor version is 0."""
-    return macos[:1] if macos >= _FIRST_ARM_MACOS else macos
+    return macos[:1] if macos >= (11, 0) else macos
 
 
 def _check_pythons(tags: Collection[Tag], binaries: Mapping[str, Binary]) -> Iterator[Finding]:
     """Each module that is tied to Python versions must come in the one that the tag names."""
     builds: dict[str, dict[str, str]] = defaultdict(dict)
     for name, binary in binaries.items():
-        module = _ABI_SUFFIX.sub("", name)
+        module = ABI_SUFFIX.sub("", name)
         linked = ["".join(m.groups()) for m in map(_PYTHON_LIBRARY.fullmatch, binary.needed) if m]
-        if linked and _is_extension(name, binary):
+        if linked and is_extension(name, binary):
             builds[module][linked[0]] = name
-        elif suffix := _ABI_SUFFIX.search(name):
+        elif suffix := ABI_SUFFIX.search(name):
             builds[module][suffix[1]] = name
     for python, abi in sorted({(tag.interpreter, tag.abi) for tag in tags}):
         own = re.fullmatch(r"cp(\d+t?)[dmu]*", python if abi == "none" else abi)

@@ -1,0 +1,37 @@
+"""Where a wheel's members are installed, and which of them are modules."""
+
+import re
+
+from tfci.wheels.binaries.binary import Binary
+
+SITE_PACKAGES = "/lib/python3/site-packages"
+SCHEMES = {
+    "purelib": SITE_PACKAGES,
+    "platlib": SITE_PACKAGES,
+    "scripts": "/bin",
+    "headers": "/include",
+    "data": "",
+}
+"""The folders of `.data`, and where each goes in an environment whose root is `/`."""
+ABI_SUFFIX = re.compile(r"\.(?:cpython-|cp)(\d{2,3}t?)[dmu]*(?:-[\w-]+)?\.(?:so|pyd)$")
+
+
+def installed_path(member: str) -> str:
+    top, _, rest = member.partition("/")
+    if not top.endswith(".data"):
+        return f"{SITE_PACKAGES}/{member}"
+    scheme, _, rest = rest.partition("/")
+    return f"{SCHEMES.get(scheme, SITE_PACKAGES)}/{rest}"
+
+
+def site_path(member: str) -> str:
+    """Return the path from site-packages, or from the root for what is installed elsewhere."""
+    return installed_path(member).removeprefix(f"{SITE_PACKAGES}/")
+
+
+def has_extension_suffix(member: str) -> bool:
+    return member.endswith((".pyd", ".abi3.so", ".abi3t.so")) or bool(ABI_SUFFIX.search(member))
+
+
+def is_extension(member: str, binary: Binary) -> bool:
+    return binary.defines_module or has_extension_suffix(member)
