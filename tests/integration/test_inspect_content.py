@@ -233,6 +233,9 @@ TWINS = {
     "header-include: not a stray source": tuple(
         wheel({name: '#include "b.h"'}) for name in ("pkg-1.0.data/headers/a.h", "pkg/src/a.h")
     ),
+    "header-include: not another project's": tuple(
+        wheel({f"pkg/include/{folder}/a.h": '#include "b.h"'}) for folder in ("pkg", "external")
+    ),
     "header-include: found only from another folder": changed(
         wheel({"pkg/include/a.h": '#include "b.h"', "pkg/include/b.h": "", "other/include/c.h": '#include "b.h"'}),
         {"other/b.h": ""},

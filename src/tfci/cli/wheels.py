@@ -106,7 +106,7 @@ def inspect(wheels: tuple[Path, ...], waive: tuple[str, ...], as_json: bool) -> 
         raise InspectionError("\n".join(failure.cause for failure in failures), failures[0].fix)
 
 
-@click.command(epilog=options.example("tfci diff previous.whl dist/*.whl --waive diff-module"))
+@click.command(epilog=options.example("tfci diff previous/*.whl dist/*.whl"))
 @click.argument("old", type=_WHEEL)
 @click.argument("new", type=_WHEEL)
 @options.waive
@@ -120,7 +120,6 @@ def diff(old: Path, new: Path, waive: tuple[str, ...], as_json: bool) -> None:
     from tfci.waivers import read_waivers
     from tfci.wheels.diff import compare, share_a_platform
     from tfci.wheels.inspection import read_surface
-    from tfci.wheels.threads import thread_pool
 
     waivers = read_waivers(waive)
     if not share_a_platform(old.name, new.name):
@@ -128,8 +127,7 @@ def diff(old: Path, new: Path, waive: tuple[str, ...], as_json: bool) -> None:
             f"{old.name} and {new.name} are for different platforms.",
             "Give two wheels for the same system and processor.",
         )
-    with thread_pool(2) as pool:
-        before, after = pool.map(read_surface, (old, new))
+    before, after = read_surface(old), read_surface(new)
     difference = compare(before, after)
 
     def show(findings: list[Finding]) -> None:

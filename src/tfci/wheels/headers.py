@@ -12,6 +12,8 @@ from tfci.wheels.c_source import (
 )
 from tfci.wheels.zip.records import Member
 
+# Builds copy in other projects' headers, private ones too. They are not the wheel's API.
+_VENDORED = re.compile(r"/include/(external|third_party)/")
 _INCLUDE = re.compile(rb'#[ \t]*+include[ \t]*+"([^"\n]{1,1024})"')
 
 
@@ -30,8 +32,7 @@ class Headers:
 
     @staticmethod
     def wants(member: Member) -> bool:
-        # Bazel copies in other projects' headers, private ones too. They are not the wheel's API.
-        is_own = member.name.endswith(HEADER_SUFFIXES) and "/include/external/" not in member.name
+        is_own = member.name.endswith(HEADER_SUFFIXES) and not _VENDORED.search(member.name)
         return is_own and member.size <= LARGEST_HEADER
 
     @property
