@@ -35,6 +35,7 @@ _OTHER_COMMANDS = {
     "For any wheel": {
         "repair": ("wheels", "Run `auditwheel repair`, faster."),
         "inspect": ("wheels", "Find faults in wheels."),
+        "diff": ("wheels", "Show what users lose between two wheels."),
         "size": ("wheels", "Check wheels against size limits."),
     },
 }
