@@ -209,7 +209,10 @@ def test_another_machine_uses_its_own_tools_and_sees_no_password(call, tmp_path)
     assert "answer 42" in log
     assert verified.path.name.endswith(f"{PLAT}.whl")
     assert tuple(verified.seconds) == STAGES
-    assert any(command.startswith("python3 -m auditwheel") for command in machine.commands)
+    assert any(
+        command.startswith("python3 ") and "defer_edits.py" in command
+        for command in machine.commands
+    )
     assert not any(str(wheel) in command or "hunter2" in command for command in machine.commands)
 
 

@@ -25,7 +25,7 @@ _wheels = click.argument("wheels", metavar="WHEEL...", nargs=-1, required=True, 
 )
 @click.option("--exclude", metavar="SONAME", multiple=True, help="Do not graft this. May repeat.")
 @click.option("--only-plat", is_flag=True, help="Add no older tag that the wheel also meets.")
-@click.option("--strip", is_flag=True, help="Strip symbols. auditwheel then reads every binary.")
+@click.option("--strip", is_flag=True, help="Strip symbols from the binaries.")
 @click.option(
     "--audit-arg", metavar="ARG", multiple=True, help="Any other auditwheel argument. May repeat."
 )
