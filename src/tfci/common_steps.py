@@ -43,15 +43,15 @@ def installer_variables(config: Config) -> dict[str, str]:
 
 
 def verify(config: Config, wheels: Ref | tuple[Path, ...]) -> Verify:
-    config.require_python()
     settings = config.settings
-    if settings.whl_audit_enable:
+    uses_auditwheel = settings.whl_audit_enable and not settings.whl_repair_command
+    if uses_auditwheel:
         require(settings, "whl_audit_plat", "TFCI_WHL_AUDIT_ENABLE is on")
     if settings.whl_size_limit_enable:
         require(settings, "whl_size_limit", "TFCI_WHL_SIZE_LIMIT_ENABLE is on")
     options = VerifyOptions(
         python_version=settings.python_version,
-        plat=settings.whl_audit_plat if settings.whl_audit_enable else None,
+        plat=settings.whl_audit_plat if uses_auditwheel else None,
         audit_args=settings.whl_audit_args,
         library_path=tuple(str(config.root / f) for f in settings.whl_audit_library_path),
         size_limit=settings.whl_size_limit if settings.whl_size_limit_enable else None,
@@ -61,6 +61,11 @@ def verify(config: Config, wheels: Ref | tuple[Path, ...]) -> Verify:
         numpy1=settings.whl_numpy_version == "1",
         gpu=builds_for_gpu(config),
         waivers=read_waivers(setting=settings.waive),
+        repair_command=settings.whl_repair_command,
+        test_command=settings.whl_test_command,
+        test_extras=tuple(" ".join(settings.whl_test_extras).replace(",", " ").split()),
+        test_requires=settings.whl_test_requires,
+        thorough=settings.artifact_staging_gcs_enable,
     )
     return Verify(wheels=wheels, options=options, where=where(settings))
 

@@ -289,14 +289,15 @@ class Verify(BaseStep):
     kind = "verify"
     phase = Phase.VERIFY
     wheels: Ref | tuple[Path, ...]
+    """With Ref.OUTPUTS, the wheels have passed already, and only lack the thorough checks."""
     options: VerifyOptions = field(repr=False)
     env: Mapping[str, str | None] = field(default_factory=dict, repr=False)
 
     def describe(self) -> str:
-        return f"verify {_named(self.wheels)}: {', '.join(self.options.checks().values())}"
+        return f"verify {_named(self.wheels)}: {', '.join(self.options.describe_checks())}"
 
     def as_json(self) -> dict[str, Any]:
-        return super().as_json() | {"checks": list(self.options.checks().values())}
+        return super().as_json() | {"checks": self.options.describe_checks()}
 
 
 @final

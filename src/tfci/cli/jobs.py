@@ -12,18 +12,27 @@ from tfci.jobs.table import JOBS
 FILES = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
-@click.command(epilog=example("tfci verify -e py312,linux_x86,no_docker dist/*.whl"))
+@click.command(
+    epilog=example("tfci verify dist/*.whl", "tfci verify --thorough -e py312,linux_x86,no_docker")
+)
 @click.argument("wheels", nargs=-1, type=FILES)
+@click.option(
+    "--thorough", is_flag=True, help="Also try the lowest dependencies, more Pythons, a custom op."
+)
+@options.waive
 @job_options
-def verify(job: JobOptions, wheels: tuple[Path, ...]) -> None:
-    """Repair, inspect, measure, install and import wheels.
+def verify(
+    job: JobOptions, wheels: tuple[Path, ...], thorough: bool, waive: tuple[str, ...]
+) -> None:
+    """Repair, inspect, measure, install and import wheels, as one set.
 
-    With no WHEELS, takes those in the output folder and keeps them in its unrepaired/.
+    It needs no checkout. With no envs, nothing is repaired, and each wheel's tag chooses its
+    Python. With no WHEELS, takes those in the output folder and keeps them in its unrepaired/.
     """
     from tfci.jobs import wheel
 
     config = job.config()
-    job.carry_out(wheel.verify(config, wheels), config)
+    job.carry_out(wheel.verify(config, wheels, thorough=thorough, waive=waive), config)
 
 
 @click.command(epilog=example("tfci stage -e py312,linux_x86,versions_upload"))

@@ -156,8 +156,14 @@ class Settings(BaseModel):
     whl_import_test_code: Text = _about("Python code to run as the import test.")
     whl_import_test_enable: Switch = _about("Import the installed wheel.", "1")
     whl_numpy_version: NumpyVersion = _about("`1` builds and tests the NumPy 1 variant.", "2")
+    whl_repair_command: Text = _about(
+        "Repairs `{wheel}` into `{dest_dir}`, in place of auditwheel."
+    )
     whl_size_limit: Size = _about("The largest wheel allowed.")
     whl_size_limit_enable: Switch = _about("Check the wheel's size.")
+    whl_test_command: Text = _about("Tests the installed wheel. `{project}` is the checkout.")
+    whl_test_extras: Words = _about("The wheel's extras to install for the test command.")
+    whl_test_requires: Words = _about("More requirements to install for the test command.")
 
     @property
     def in_container(self) -> bool:

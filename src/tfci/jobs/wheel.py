@@ -13,6 +13,7 @@ from tfci.jobs.stages import make_plan
 from tfci.plan import CollectWheels, Command, Live, Phase, Plan, Ref, StageFiles, Step, Verify
 from tfci.scripts.recipe import find_script, script_steps
 from tfci.scripts.stand_ins import require_unchanged
+from tfci.waivers import read_waivers
 
 
 def wheel(config: Config) -> Plan:
@@ -77,9 +78,21 @@ def _until_built(step: Step) -> list[Step]:
     return [replace(step, certain=tuple(certain), checks=(), ends_after_build=True)]
 
 
-def verify(config: Config, wheels: Sequence[Path] = ()) -> Plan:
+def verify(
+    config: Config,
+    wheels: Sequence[Path] = (),
+    *,
+    thorough: bool = False,
+    waive: Sequence[str] = (),
+) -> Plan:
     require_unchanged(config, upstream.VERIFY)
-    return make_plan("verify", config, [steps.verify(config, _or_output_folder(wheels))])
+    step = steps.verify(config, _or_output_folder(wheels))
+    options = replace(
+        step.options,
+        thorough=thorough or step.options.thorough,
+        waivers=(*step.options.waivers, *read_waivers(waive)),
+    )
+    return make_plan("verify", config, [replace(step, options=options)])
 
 
 def stage(

@@ -108,7 +108,7 @@ def bazel_version(root: Path) -> Answer:
 def python(version: str, machine: Machine) -> Answer:
     from tfci.wheels.interpreter import find_python
 
-    return run_probe("python", lambda: find_python(version, machine))
+    return run_probe("python", lambda: find_python(version, machine).path)
 
 
 def resources(config: Config) -> Iterator[Answer]:

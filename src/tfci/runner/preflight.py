@@ -25,7 +25,7 @@ def cheap_answers(plan: Plan, config: Config, *, thorough: bool = False) -> Iter
         yield health.program("docker", fix)
     if plan.has(Bazel, "host") or plan.has(UpdateLock, "host"):
         yield health.program("bazel", GET_BAZEL)
-    if (builds or thorough) and plan.has(Verify, "host"):
+    if (builds or thorough) and plan.has(Verify, "host") and config.settings.python_version:
         yield health.python(config.settings.python_version, Host())
     if (builds or thorough) and plan.has(StageFiles):
         yield staging_credentials(config)
@@ -59,9 +59,7 @@ def inside_container(plan: Plan, config: Config, container: Machine) -> None:
     if not (plan.has(Bazel, "container") and plan.has(Verify, "container")):
         return
     _stop_or_warn([health.python(config.settings.python_version, container)])
-    probe = ["python3", "-c", "import auditwheel"]
-    if config.settings.whl_audit_enable and container.run(probe).code:
-        raise MachineError(
-            f"The python3 of {config.settings.docker_image} has no auditwheel.",
-            "Add auditwheel and patchelf to the image.",
-        )
+    if config.settings.whl_audit_enable and not config.settings.whl_repair_command:
+        from tfci.wheels.repair.auditwheel import Auditwheel
+
+        Auditwheel(container, None, config.settings.whl_audit_args).require_tools()

@@ -31,9 +31,12 @@ from tfci.runner.steps.bazel import LAST_BUILD
 
 # The way past a failed stage is often one of its own settings, which no earlier stage reads.
 _ONLY_READ_BY = {
-    Phase.VERIFY: ("TFCI_WHL_SIZE_LIMIT", "TFCI_WAIVE", "TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS"),
+    Phase.VERIFY: (
+        "TFCI_WHL_SIZE_LIMIT", "TFCI_WHL_TEST_", "TFCI_WHL_REPAIR_COMMAND", "TFCI_WAIVE",
+        "TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS",
+    ),
     Phase.STAGE: ("TFCI_ARTIFACT_",),
-}
+}  # fmt: skip
 _TOOLCHAIN_VARIABLE = re.compile(
     r"CC|CXX|LD|AR|(C|CXX|CPP|LD)FLAGS|(C|LD_LIBRARY_|LIBRARY_|C\w*_INCLUDE_)?PATH|SOURCE_DATE_EPOCH"
     r"|SDKROOT|DEVELOPER_DIR|USE_BAZEL_VERSION"
@@ -65,7 +68,8 @@ def _digest(text: str) -> str:
 
 def _plan_digests(plan: Plan) -> dict[str, str]:
     texts = {s.name: json.dumps(list(map(asdict, s.steps)), default=str) for s in plan.stages}
-    return {name: _digest(text) for name, text in texts.items()}
+    # A resumed run may turn staging on or off. Staging itself runs the thorough checks if due.
+    return {name: _digest(re.sub(r', "thorough": \w+', "", text)) for name, text in texts.items()}
 
 
 def _settings(config: Config) -> dict[str, str]:

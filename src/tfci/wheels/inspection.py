@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.metadata import RawMetadata, parse_email
@@ -10,6 +10,7 @@ from packaging.metadata import RawMetadata, parse_email
 from tfci.errors import InspectionError
 from tfci.findings import Finding
 from tfci.wheels import limits
+from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.checks.abi3 import check_abi3
 from tfci.wheels.checks.archive import check_archive
 from tfci.wheels.checks.includes import check_includes, missing_includes
@@ -44,6 +45,7 @@ class Inspection:
     """None if a fault ended the reading before METADATA."""
     surface: Surface | None = None
     """None unless it was asked for, and the wheel could be read to its end."""
+    binaries: dict[str, Binary] = field(default_factory=dict)
 
 
 class _Findings:
@@ -109,7 +111,7 @@ def inspect_wheel(
                 )
     except Unreadable as fault:
         findings.add([fault.finding])
-    return Inspection(findings.listed(), metadata, surface)
+    return Inspection(findings.listed(), metadata, surface, scan.binaries if scan else {})
 
 
 def read_surface(path: Path) -> Surface:

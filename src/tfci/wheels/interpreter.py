@@ -1,37 +1,65 @@
-"""Finding the Python that a wheel is to be installed with."""
+"""Finding the Pythons of a machine."""
 
+import json
 import os
 import re
 import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from tfci.errors import MachineError
 from tfci.machine import Machine
 
-_DESCRIBE_SELF = (
-    "import sys, sysconfig; print('python:%d.%d.%d.' % sys.version_info[:3],"
-    " bool(sysconfig.get_config_var('Py_GIL_DISABLED')), sys.executable)"
-)
+_DESCRIBE_SELF = """
+import glob, importlib.util, json, os, sys, sysconfig
+def folder(name):
+    spec = importlib.util.find_spec(name)
+    return os.path.dirname(spec.origin) if spec and spec.origin else ""
+bundles = sysconfig.get_config_var("WHEEL_PKG_DIR"), folder("ensurepip") + "/_bundled"
+wheels = [w for f in bundles if f for w in sorted(glob.glob(glob.escape(f) + "/pip-*.whl"))[-1:]]
+pip = os.path.dirname(folder("pip")) or "".join(wheels[:1])
+threads = "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+version = "%d.%d.%d" % sys.version_info[:3]
+print("python:", json.dumps([sys.executable, version, threads, pip, os.uname()[0], os.uname()[4]]))
+"""
 
 
-def find_python(version: str, machine: Machine) -> str:
-    """Return the path of a working Python of this version; `3.13t` is the free-threaded one.
+@dataclass(frozen=True)
+class Python:
+    path: str
+    version: str
+    abi_flag: str
+    """`t` for a free-threaded build, and else empty."""
+    pip: str
+    """The folder or wheel to import pip from: its own, or else ensurepip's. Empty for neither."""
+    system: str
+    processor: str
 
-    Each candidate is run, as a pyenv shim is on PATH even when it can start nothing.
-    """
-    wanted = re.fullmatch(r"((\d+\.\d+)(?:\.\d+)?)(?:-?(t|ft|freethreaded|nogil)|-?\w*)", version)
-    if not wanted:
-        raise MachineError(
-            f"'{version}' is not a Python version.",
-            "List a Python env such as py312, or set TFCI_PYTHON_VERSION.",
-        )
-    number, series, free_threaded = wanted[1], wanted[2], bool(wanted[3])
-    command = f"python{series}{'t' if free_threaded else ''}"
-    answer = re.compile(rf"^python:{re.escape(number)}\.\S* {free_threaded} (.+)$", re.MULTILINE)
-    elsewhere = _host_pythons(series) if machine.is_host else []
-    for candidate in dict.fromkeys([command, *elsewhere, f"python{version}", "python3"]):
-        if found := answer.search(machine.run([candidate, "-I", "-c", _DESCRIBE_SELF]).output):
-            return found[1]
+    @property
+    def series(self) -> str:
+        """Its short name, such as 3.12 or 3.13t."""
+        return self.version.rpartition(".")[0] + self.abi_flag
+
+    @property
+    def markers(self) -> dict[str, str]:
+        """The values with which to evaluate a requirement's marker."""
+        return {
+            "python_version": self.series.removesuffix("t"),
+            "python_full_version": self.version,
+            "platform_system": self.system,
+            "sys_platform": self.system.lower(),
+            "platform_machine": self.processor,
+        }
+
+
+def find_python(version: str, machine: Machine) -> Python:
+    """Return a working Python of this version; `3.13t` is the free-threaded one."""
+    if python := next(pythons_among([version], machine), None):
+        return python
+    _, series, flag = _parse(version)
+    command = f"python{series}{flag}"
     if machine.is_host:
         raise MachineError(
             f"This machine has no working Python {version}.",
@@ -41,6 +69,37 @@ def find_python(version: str, machine: Machine) -> str:
         f"The container has no working Python {version}.",
         f"Set TFCI_DOCKER_IMAGE to an image in which `{command}` runs, or list another Python env.",
     )
+
+
+def pythons_among(versions: Iterable[str], machine: Machine) -> Iterator[Python]:
+    """Yield a working Python for each of these versions that the machine has, in order."""
+    for version in versions:
+        number, series, flag = _parse(version)
+        elsewhere = _host_pythons(series) if machine.is_host else []
+        for command in (f"python{series}{flag}", *elsewhere, f"python{version}", "python3"):
+            python = _describe(command, machine)  # type: ignore[arg-type]  # hashed by identity
+            if python and f"{python.version}.".startswith(f"{number}.") and python.abi_flag == flag:
+                yield python
+                break
+
+
+def _parse(version: str) -> tuple[str, str, str]:
+    """Split a version such as 3.13.1-ft into 3.13.1, 3.13 and t."""
+    found = re.fullmatch(r"((\d+\.\d+)(?:\.\d+)?)(?:-?(t|ft|freethreaded|nogil)|-?\w*)", version)
+    if not found:
+        raise MachineError(
+            f"'{version}' is not a Python version.",
+            "List a Python env such as py312, or set TFCI_PYTHON_VERSION.",
+        )
+    return found[1], found[2], "t" if found[3] else ""
+
+
+@cache
+def _describe(command: str, machine: Machine) -> Python | None:
+    """Run the command, as a pyenv shim is on PATH even when it can start nothing."""
+    output = machine.run([command, "-I", "-c", _DESCRIBE_SELF]).output
+    answer = re.search(r"^python: (.*)$", output, re.MULTILINE)
+    return Python(*json.loads(answer[1])) if answer else None
 
 
 def _host_pythons(series: str) -> list[str]:

@@ -226,9 +226,68 @@ HEADER_INCLUDE = Rule(
     "warning",
 )
 
+IMPORT_EXTENSION = Rule(
+    "import-extension",
+    "An extension module does not load.",
+    "Link it with what it lacks, declare the dependency that has that, or leave it out.",
+)
+IMPORT_CRASH = Rule(
+    "import-crash", "Importing a module crashes Python.", "Follow the stack that the log shows."
+)
+IMPORT_NOTHING = Rule(
+    "import-nothing",
+    "A wheel with no top-level package has modules, and none of them imports.",
+    "Declare the dependencies that they need, and fix their errors.",
+)
+IMPORT_DEPENDENCY = Rule(
+    "import-dependency",
+    "A public module imports a package that a plain install lacks.",
+    "Declare the dependency, or catch the ImportError and tell users what to install.",
+    "warning",
+)
+IMPORT_FAILED = Rule(
+    "import-failed",
+    "A public module raises an error, exits or blocks when it is imported.",
+    "Fix the module. If users are not meant to import it, start its name with `_`.",
+    "warning",
+)
+IMPORT_PYTHON = Rule(
+    "import-python",
+    "The import test fails on the oldest or newest Python that the wheel allows.",
+    "Fix the error, or exclude that Python with `Requires-Python` or the tag.",
+)
+DEPENDENCY_FLOOR = Rule(
+    "dependency-floor",
+    "A module does not import with the lowest version that a requirement allows.",
+    "Raise the requirement's lower bound.",
+    "warning",
+)
+CUSTOM_OP = Rule(
+    "custom-op",
+    "A custom op does not compile, load or run with the flags of `tf.sysconfig`.",
+    "Ship the headers and export the symbols that it lacks. CXX chooses the compiler.",
+)
+CHECK_SKIPPED = Rule(
+    "check-skipped",
+    "One of the thorough checks could not run here.",
+    "Provide what it lacks, and verify again.",
+    "warning",
+)
+CUDA_LIBRARY = Rule(
+    "cuda-library",
+    "With `[and-cuda]` installed, TensorFlow does not find a CUDA library in it.",
+    "Add the library's folder to the RUNPATH of libtensorflow_framework, as in "
+    "$ORIGIN/../nvidia/cudnn/lib, and its package to the extra.",
+)
+CUDA_UNPROVEN = Rule(
+    "cuda-unproven",
+    "tfci could not show that a CUDA wheel finds its libraries.",
+    "Test the wheel on a machine with a GPU and no CUDA toolkit.",
+    "warning",
+)
 GPU_UNSEEN = Rule(
     "gpu-unseen",
-    "In the install test, the machine has a GPU that the wheel does not see.",
+    "The machine has a GPU that the wheel does not see.",
     "Check the build's CUDA flags, and its CUDA version against the driver's.",
     "warning",
 )

@@ -10,6 +10,8 @@ from tfci.runner.steps import bazel, checks, collecting, commands, containers, s
 
 def run_step(step: plan.Step, context: Context) -> None:
     assert not (step.uploads and context.plan.read_only), "a read-only plan has no such step"
+    if step.is_held_for_tests and (check := verifying.still_due_before_staging(context)):
+        run_step(check, context)
     if not isinstance(step, plan.Print):
         context.session.run_log.say(f"+ {step.describe()}")
     match step:

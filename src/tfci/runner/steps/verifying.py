@@ -1,22 +1,27 @@
 """The steps that judge a run's wheels and archives, and keep the verdicts as evidence."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
+from zlib import crc32
 
 from tfci import environment, plan
+from tfci.config.checkout import STATE
 from tfci.errors import StepError, TfciError, UsageError
 from tfci.findings import Finding
 from tfci.runner.context import Context
 from tfci.runner.inventory import VERIFY_CHECK
 from tfci.runner.state import scratch
 from tfci.waivers import read_waivers
+from tfci.wheels.options import THOROUGH
 
 if TYPE_CHECKING:
     from tfci.wheels.verify import Verified
+
+_VENVS = STATE / "venvs"
 
 
 def verify_wheels(step: plan.Verify, context: Context) -> None:
@@ -26,24 +31,60 @@ def verify_wheels(step: plan.Verify, context: Context) -> None:
     wheels = _wheels_of(step, context)
     for wheel in set(wheels).intersection(outputs.paths):
         outputs.entry(wheel).limit = options.size_limit
-    seconds = Counter(session.current_stage.parts)
+    earlier = [path for path in outputs.paths if path.suffix == ".whl" and path not in wheels]
+    # Each env list has its own folder, so that one cell of a matrix leaves another's kept venv.
+    venvs = context.root / _VENVS / f"{crc32(os.fsencode(','.join(context.config.envs))):08x}"
+    outputs.inventory.caches.add(venvs)
     variables = {n: value for n, value in {**os.environ, **step.env}.items() if value is not None}
     with scratch(context.root) as folder, _noting_failure(context), environment.applied(variables):
         place = Workplace(
-            context.machine(step), folder, outputs.folder, session.log, session.show_findings
+            machine=context.machine(step),
+            root=context.root,
+            cwd=outputs.folder,
+            scratch=folder,
+            venvs=venvs,
+            log=session.log,
+            show=session.show_findings,
+            # Bazel fails if a folder vanishes while it searches the checkout for `//...`.
+            wait_for_removal=context.plan.has(plan.Bazel) or context.plan.has(plan.Live),
         )
-        results = verify_wheels(wheels, options, place)
+        results = verify_wheels(wheels, options, place, list(filter(Path.exists, earlier)))
         _refuse_overwriting(results, outputs.folder)
         for result in results:
-            shipped = outputs.add_repaired(
-                result.source, result.path, result.sha256, options.checks()
-            )
-            outputs.mark_verified(
-                shipped, [VERIFY_CHECK, *options.checks()], _waived(result.findings)
-            )
-            outputs.entry(shipped).limit = options.size_limit
-            seconds.update(result.seconds)
-    session.current_stage.parts = {name: round(total, 3) for name, total in seconds.items()}
+            _record(result, step, context)
+
+
+def _record(result: "Verified", step: plan.Verify, context: Context) -> None:
+    session, outputs, shipped = context.session, context.outputs, result.source
+    passed = [name for name in result.checks.seconds if name in result.checks.passed]
+    if step.wheels != plan.Ref.OUTPUTS:
+        shipped = outputs.add_repaired(result.source, result.path, result.sha256, passed)
+    outputs.mark_verified(shipped, [VERIFY_CHECK, *passed], _waived(result.findings))
+    outputs.entry(shipped).limit = step.options.size_limit
+    if result.not_installed:
+        session.warn(f"{shipped.name} was inspected and not installed: {result.not_installed}.")
+    parts = session.current_stage.parts
+    parts |= {n: round(parts.get(n, 0) + time, 3) for n, time in result.checks.seconds.items()}
+
+
+def still_due_before_staging(context: Context) -> plan.Verify | None:
+    """Return a step that runs the thorough checks, if a wheel is about to be staged without them.
+
+    A script may stage whatever the settings say, and a resumed run may have turned staging on.
+    """
+    for planned in context.plan.steps():
+        for step in planned.checks if isinstance(planned, plan.Live) else [planned]:
+            if isinstance(step, plan.Verify) and _awaiting_thorough_checks(context):
+                options = replace(step.options, plat=None, repair_command="", thorough=True)
+                return replace(step, wheels=plan.Ref.OUTPUTS, options=options)
+    return None
+
+
+def _awaiting_thorough_checks(context: Context) -> list[Path]:
+    outputs = context.outputs
+    known = {path: outputs.evidence(path) for path in outputs.paths if path.is_file()}
+    passed = {path: evidence.checks_that("passed") for path, evidence in known.items() if evidence}
+    return [path for path in passed if "import" in passed[path] and THOROUGH not in passed[path]]
 
 
 def inspect_built(wheel: Path, context: Context) -> list[str]:
@@ -98,6 +139,8 @@ def _wheels_of(step: plan.Verify, context: Context) -> list[Path]:
     folder = context.outputs.folder
     if step.wheels == plan.Ref.BUILT_WHEELS:
         wheels = context.outputs.unverified
+    elif step.wheels == plan.Ref.OUTPUTS:
+        wheels = _awaiting_thorough_checks(context)
     elif isinstance(step.wheels, tuple):
         wheels = list(step.wheels)
     else:

@@ -1,27 +1,114 @@
 """What there is to import in a wheel."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate
 
-_INSTALLED_AT_TOP = re.compile(r"^[^/]+\.data/(purelib|platlib)/")
-# A bare .so that starts with "lib" is taken for a shared library.
-_MODULE = re.compile(r"(?!lib\w*\.so$)(\w+)(\.py|(?:\.[\w-]+)?\.so)")
+from tfci.wheels import limits
+from tfci.wheels.binaries.binary import Binary
+from tfci.wheels.interpreter import Python
+from tfci.wheels.layout import ABI_SUFFIX, has_extension_suffix, site_path
+from tfci.wheels.surface import NOT_PUBLIC
+from tfci.wheels.zip.archive import Archive
+
+_API_PACKAGES = "tensorflow/_api/v2/api_packages.txt"
+# TensorFlow lists these, but they are reached as attributes and cannot be imported by name.
+_NOT_IMPORTABLE = {
+    "tensorflow.distribute.cluster_resolver",
+    "tensorflow.distribute.coordinator",
+    "tensorflow.distribute.experimental.coordinator",
+    "tensorflow.distribute.experimental.partitioners",
+    "tensorflow.lite.experimental.authoring",
+    "tensorflow.summary.experimental",
+}
+# Importing one of these may well run it, and no user does.
+_NOT_A_LIBRARY = re.compile(
+    r"__main__|setup|(example|sample|demo|benchmark|script|doc|test)s?|conftest|test_.*|.*_test"
+)
+_MODULE_FILE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.so)")
 
 
-def top_level_modules(files: Iterable[str]) -> list[str]:
-    """The outermost packages and modules. Of loose files in namespaces, only compiled ones."""
-    modules = set()
-    for file in files:
-        *folders, filename = _INSTALLED_AT_TOP.sub("", file).split("/")
-        if not (found := _MODULE.fullmatch(filename)):
+@dataclass(frozen=True)
+class Modules:
+    required: list[str]
+    """Those whose failure is an error: the top-level ones, and TensorFlow's API packages."""
+    others: list[str]
+    """The other public modules, and then the extensions, each after its packages."""
+    extensions: set[str]
+    leaves: set[str]
+    """Those of `required` and `others` that have a file, unlike a namespace package."""
+    sources: list[str]
+    """The Python files that importing is likely to read, largest first."""
+
+    @property
+    def is_tensorflow(self) -> bool:
+        return "tensorflow" in self.required
+
+
+def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Python) -> Modules:
+    packages, extensions, sources = set[str](), set[str](), dict[str, str]()
+    for member in sorted(archive.files.values(), key=lambda member: -member.size):
+        *folders, filename = (path := site_path(member.name)).split("/")
+        if not (found := _MODULE_FILE.fullmatch(filename)):
             continue
-        if found[1] == "__init__":
-            modules.add(tuple(folders))
-        elif not folders or found[2] != ".py":
-            modules.add((*folders, found[1]))
-    return sorted(
-        ".".join(parts)
-        for parts in modules - {(), ("__main__",)}
-        if all(map(str.isidentifier, parts))
-        and not any(parts[:length] in modules for length in range(1, len(parts)))
+        parts = folders if found[1] == "__init__" else [*folders, found[1]]
+        if not (parts and all(map(str.isidentifier, parts))):
+            continue
+        name = ".".join(parts)
+        if found[2] != ".py":
+            if not _is_extension_for(python, path, binaries.get(member.name), parts[-1]):
+                continue
+            extensions.add(name)
+        elif _has_part(_NOT_A_LIBRARY, name.partition(".")[2]):
+            continue
+        else:
+            sources[name] = path
+        if found[1] == "__init__" or not folders:
+            packages.add(name)
+
+    outermost = {name for name in packages if not packages.intersection(_with_parents([name])[:-1])}
+    libraries = {name for name in outermost if not _has_part(_NOT_A_LIBRARY, name)}
+    public = {
+        name
+        for name in sources
+        if not (_has_part(NOT_PUBLIC, name) or _has_part(_NOT_A_LIBRARY, name))
+    }
+    required = sorted(libraries or (set() if public else outermost - {"__main__"}))
+    if "tensorflow" in required:
+        required, public = ["tensorflow", *_api_packages(archive)], set()
+    others = _with_parents([*sorted(public), *sorted(extensions)])
+    return Modules(
+        required=required,
+        others=[name for name in others if name not in required],
+        extensions=extensions,
+        leaves={*required, *public, *extensions},
+        sources=list(sources.values()),
     )
+
+
+def _is_extension_for(python: Python, path: str, binary: Binary | None, name: str) -> bool:
+    """Tell an extension that this Python would load from a plain library, whatever its suffix."""
+    built_for = ABI_SUFFIX.search(path)
+    if not binary or (built_for and built_for[1] != python.series.replace(".", "")):
+        return False
+    inits = {symbol for symbol in binary.symbols.c_exports if symbol.startswith("PyInit_")}
+    # With such a suffix, an init function of another name is a fault that the import will show.
+    is_misnamed = len(inits) == 1 and has_extension_suffix(path)
+    return binary.defines_module or f"PyInit_{name}" in inits or is_misnamed
+
+
+def _has_part(pattern: re.Pattern[str], module: str) -> bool:
+    return any(map(pattern.fullmatch, module.split(".")))
+
+
+def _with_parents(modules: Iterable[str]) -> list[str]:
+    names = (accumulate(module.split("."), "{}.{}".format) for module in modules)
+    return list(dict.fromkeys(name for lineage in names for name in lineage))
+
+
+def _api_packages(archive: Archive) -> list[str]:
+    if _API_PACKAGES not in archive.files:
+        return []
+    listing = archive.read(_API_PACKAGES, limits.METADATA_BYTES).decode(errors="replace")
+    return sorted(set(listing.replace("._api.v2", "").split()) - _NOT_IMPORTABLE - {"tensorflow"})

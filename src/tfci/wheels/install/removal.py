@@ -1,22 +1,29 @@
-"""Deleting a venv's tens of thousands of files."""
+"""Deleting a venv's tens of thousands of files, without making the user wait."""
 
-import os
-import shutil
-from collections import defaultdict
-from functools import partial
+import subprocess
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
+from tempfile import mkdtemp
 
-from tfci.wheels.threads import thread_pool
-
-# Once the files have reached the disk, each deletion waits for it, so this is not tied to cores.
-_THREADS = 16
+_TRASH = "trash-"
+_BRIEF_SECONDS = 0.2
 
 
-def remove_tree(root: Path) -> None:
-    """Remove many folders at once, the deepest first. What cannot be removed stays."""
-    by_depth: dict[int, list[str]] = defaultdict(list)
-    for folder, _, _ in os.walk(root):
-        by_depth[folder.count(os.sep)].append(folder)
-    with thread_pool(_THREADS) as pool:
-        for depth in sorted(by_depth, reverse=True):
-            list(pool.map(partial(shutil.rmtree, ignore_errors=True), by_depth[depth]))
+def discard(paths: Iterable[Path], beside: Path, *, wait: bool = False) -> None:
+    """Move the paths to a folder next to `beside`, and delete that in a process that outlives tfci.
+
+    It also deletes what an earlier such process left when it was killed.
+    """
+    if not (paths := list(paths)):
+        return
+    trash = Path(mkdtemp(prefix=_TRASH, dir=beside.parent))
+    for path in paths:
+        path.rename(trash / path.name)
+    quiet = subprocess.DEVNULL
+    argv: list[str | Path] = ["rm", "-rf", "--", *beside.parent.glob(f"{_TRASH}*")]
+    remover = subprocess.Popen(
+        argv, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
+    )
+    with suppress(subprocess.TimeoutExpired):
+        remover.wait(None if wait else _BRIEF_SECONDS)

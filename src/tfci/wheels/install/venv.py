@@ -1,131 +1,161 @@
-"""A fresh venv, and installing into it with uv or pip."""
+"""Throw-away venvs, holding what `pip install` would put there.
+
+    with open_installer(folder, machine, log) as installer:
+        venv = installer.install(find_python("3.12", machine), ["tensorflow==2.19.0"])
+        finished = venv.run([venv.python, script], log)
+
+pip chooses and downloads the wheels, so its configuration holds and its verdict is the one that
+users get. uv only unpacks them, which it does several times faster.
+"""
 
 import os
-import re
 import shutil
-import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 
 from uv import find_uv_bin
 
 from tfci.errors import InstallError
 from tfci.machine import Argv, Changes, Finished, Machine, Sink
 from tfci.wheels.install.failures import last_lines
-from tfci.wheels.install.pip_settings import PipSettings, read_settings
-from tfci.wheels.install.removal import remove_tree
+from tfci.wheels.install.pip import Pip, pip_failure
+from tfci.wheels.install.removal import discard
+from tfci.wheels.interpreter import Python
+from tfci.wheels.threads import thread_pool
 
-_OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error [45]|No space left")
-_FIND_BUNDLED_PIP = """
-import ensurepip, pathlib, sysconfig
-folders = sysconfig.get_config_var("WHEEL_PKG_DIR"), pathlib.Path(ensurepip.__path__[0], "_bundled")
-print([w for f in folders if f for w in sorted(pathlib.Path(f).glob("pip-*.whl"))[-1:]][0])
-"""
-
-
-class Cancelled(Exception):
-    """The venv's result is no longer wanted."""
+# This needs a shell, because a container's PATH is unknown here.
+_ACTIVATE = 'export VIRTUAL_ENV="$0" PATH="$0/bin:$PATH"; exec "$@"'
+_PROGRAMS = Path(__file__).with_name("programs")
 
 
-@dataclass
+@dataclass(frozen=True)
 class Venv:
-    base_python: str
     folder: Path
-    """Holds the venv and its working files."""
-    pip_args: Sequence[str]
-    pip_cwd: Path
     machine: Machine
-    log: Sink
-    cancel: threading.Event
 
     @property
     def python(self) -> Path:
-        return self.folder / "venv/bin/python"
+        return self.folder / "bin/python"
 
-    def run(
-        self, argv: Argv, cwd: Path, env: Changes | None = None, *, quiet: bool = False
-    ) -> Finished:
-        sink = None if quiet else self.log
-        finished = self.machine.run(argv, cwd=cwd, env=env, sink=sink, cancel=self.cancel)
-        if self.cancel.is_set():
-            raise Cancelled
-        return finished
+    @property
+    def site_packages(self) -> Path:
+        return next(self.folder.glob("lib/python*/site-packages"))
 
-    def create(self) -> None:
-        self.folder.mkdir(mode=0o700, parents=True)
-        self._set_up([self.base_python, "-I", "-m", "venv", "--without-pip", self.folder / "venv"])
+    def run(self, argv: Argv, log: Sink | None, env: Changes | None = None) -> Finished:
+        """Run a command with the venv active, in a folder that holds nothing to import."""
+        (cwd := self.folder / "work").mkdir(exist_ok=True)
+        env = {"PYTHONPATH": None, "PYTHONHOME": None, **(env or {})}
+        command: Argv = ["sh", "-c", _ACTIVATE, self.folder, *argv]
+        return self.machine.run(command, cwd=cwd, env=env, sink=log)
 
-    def install(self, *arguments: str | Path, what: str) -> None:
-        """uv goes first where it can, and pip has the last word on any failure."""
-        if beyond_uv := self._settings.beyond_uv():
-            self.log(f"Installing with pip, as uv has no match for {beyond_uv[0]}\n".encode())
-        elif self._uv_install(arguments).code:
-            self.log(b"uv failed, so pip decides\n")
-        else:
-            return
-        self._pip_install(arguments, what)
+    def run_python(self, argv: Argv, log: Sink | None, env: Changes | None = None) -> Finished:
+        # -I hides the user's packages, and -u keeps a crash's last words.
+        return self.run([self.python, "-I", "-u", "-X", "faulthandler", *argv], log, env)
 
-    def _pip_install(self, arguments: Argv, what: str) -> None:
-        argv = [*self._pip, "install", "--no-compile", *arguments, *self._settings.other_arguments]
-        finished = self.run(argv, self.pip_cwd, self._settings.pip_variables())
-        if finished.code:
+    @cached_property
+    def programs(self) -> Path:
+        """A copy of tfci's test programs that the machine can see."""
+        ignore = shutil.ignore_patterns("__*")
+        return shutil.copytree(_PROGRAMS, self.folder / "tfci", ignore=ignore)
+
+
+@dataclass
+class Installer:
+    folder: Path
+    """Holds the venvs and the downloads. The machine must see it at the same path."""
+    machine: Machine
+    log: Sink
+    pip_args: Sequence[str] = ()
+    pip_cwd: Path = field(default_factory=Path.cwd)
+    kept: Venv | None = None
+    """A venv to leave in place, until the folder is next used."""
+    _pips: dict[Python, Pip] = field(default_factory=dict)
+
+    def pip(self, python: Python) -> Pip:
+        return self._pips.setdefault(python, Pip(python, self.machine, self.pip_args, self.pip_cwd))
+
+    def install(
+        self,
+        python: Python,
+        requirements: Sequence[str],
+        *,
+        wheel: Path | None = None,
+        quiet: bool = False,
+    ) -> Venv:
+        """Make a new venv with these requirements, which may be any arguments of `pip install`.
+
+        `wheel` is a local file among them, to unpack while pip looks for the rest.
+        Raise InstallError if pip cannot install them.
+        """
+        log, pip, what = None if quiet else self.log, self.pip(python), Path(requirements[0]).name
+        venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
+        self._create(venv, python)
+        with TemporaryDirectory(dir=self.folder) as downloads, thread_pool(1) as pool:
+            unpacking = pool.submit(self._unpack, venv, [wheel] if wheel else [])
+            finished = pip.download(requirements, Path(downloads), log)
+            if finished and finished.code:
+                raise pip_failure(what, finished)
+            chosen = [f for f in Path(downloads).iterdir() if not wheel or f.name != wheel.name]
+            if finished and unpacking.result() and self._unpack(venv, self._stored(chosen)):
+                return venv
+        self.log(b"uv failed" if finished else b"A setting is only for `pip install`")
+        self.log(b", so pip installs, which is slower\n")
+        self._create(venv, python)
+        if (finished := pip.install(requirements, venv.python, log)).code:
+            raise pip_failure(what, finished)
+        return venv
+
+    def _create(self, venv: Venv, python: Python) -> None:
+        argv: Argv = [python.path, "-I", "-m", "venv", "--clear", "--without-pip", venv.folder]
+        if (finished := self.machine.run(argv, cwd=self.folder)).code:
             raise InstallError(
-                f"pip cannot install {what}:\n{last_lines(finished.output)}",
-                "Correct the wheel, or help pip with TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS.",
-                "infrastructure" if _OUTAGE.search(finished.output) else "code",
+                f"{python.path} cannot make a venv:\n{last_lines(finished.output)}",
+                "Install its venv module; Debian has it in python3-venv.",
+                "setup",
             )
 
-    def check_tags(self, wheel: Path) -> None:
-        """Fail as installing would if this Python does not accept the wheel's tags."""
-        arguments: Argv = ["--quiet", "--dry-run", "--no-deps", wheel]
-        if self._settings.beyond_uv() or self._uv_install(arguments).code:
-            self._pip_install(arguments, wheel.name)
+    def _stored(self, wheels: list[Path]) -> list[Path]:
+        """Give each wheel one lasting path, so that uv unpacks it once for all the venvs."""
+        for wheel in wheels:
+            if not (self.folder / wheel.name).exists():
+                wheel.rename(self.folder / wheel.name)
+        return [self.folder / wheel.name for wheel in wheels]
 
-    def drop_cache(self) -> None:
-        remove_tree(self.folder / "cache")
-
-    def _uv_install(self, arguments: Argv) -> Finished:
-        config = self.folder / "uv.toml"
-        config.write_text(self._settings.uv_config(self.pip_cwd), encoding="utf-8")
-        own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
+    def _unpack(self, venv: Venv, wheels: list[Path]) -> bool:
         # With the cache on the venv's disk, uv links files instead of copying them.
-        options: Argv = ["--config-file", config, "--cache-dir", self.folder / "cache"]
-        argv: Argv = [self._uv, "pip", "install", *options, "--python", self.python, *arguments]
-        return self.run(argv, self.pip_cwd, {**own_settings, **self._settings.uv_variables()})
+        argv: Argv = [
+            self._uv, "pip", "install", "--no-config", "--offline", "--no-deps",
+            "--cache-dir", self.folder / "cache", "--python", venv.python, *wheels,
+        ]  # fmt: skip
+        own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
+        return not (wheels and self.machine.run(argv, cwd=self.folder, env=own_settings).code)
 
     @cached_property
     def _uv(self) -> str | Path:
         return find_uv_bin() if self.machine.is_host else shutil.copy(find_uv_bin(), self.folder)
 
-    @cached_property
-    def _pip(self) -> Argv:
-        """The pip that a new venv would get, run from its wheel: installing it takes seconds."""
-        wheel = self._set_up([self.python, "-I", "-c", _FIND_BUNDLED_PIP]).splitlines()[-1]
-        return [self.python, "-I", f"{wheel}/pip"]
 
-    @cached_property
-    def _settings(self) -> PipSettings:
-        # A `quiet` setting would hide the listing. It is never logged, as it may hold secrets.
-        ask, env = ["config", "list"], {"PIP_QUIET": "0"}
-        base_pip = [self.base_python, "-I", "-m", "pip"]
-        listing = self.run([*base_pip, *ask], self.folder, env, quiet=True)
-        if listing.code:
-            listing = self.run([*self._pip, *ask], self.folder, env, quiet=True)
-        if listing.code:
-            raise InstallError(
-                f"pip cannot read its configuration:\n{last_lines(listing.output)}",
-                "Correct the file or variable that it names.",
-                "setup",
-            )
-        return read_settings(listing.output, self.pip_args)
-
-    def _set_up(self, argv: Argv) -> str:
-        if (finished := self.run(argv, self.folder, quiet=True)).code:
-            raise InstallError(
-                f"{self.base_python} cannot make a venv:\n{last_lines(finished.output)}",
-                "Install its venv and ensurepip modules; Debian has them in python3-venv.",
-                "setup",
-            )
-        return finished.output
+@contextmanager
+def open_installer(
+    folder: Path,
+    machine: Machine,
+    log: Sink,
+    pip_args: Sequence[str] = (),
+    pip_cwd: Path | None = None,
+    *,
+    wait_for_removal: bool = False,
+) -> Iterator[Installer]:
+    """Yield an installer that owns `folder`, and empty that folder before and after."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    discard(folder.iterdir(), folder)
+    installer = Installer(folder, machine, log, pip_args, pip_cwd or Path.cwd())
+    try:
+        yield installer
+    finally:
+        kept = installer.kept and installer.kept.folder
+        doomed = [path for path in folder.iterdir() if path != kept] if kept else [folder]
+        discard(doomed, folder, wait=wait_for_removal)

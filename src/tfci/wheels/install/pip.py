@@ -1,0 +1,111 @@
+"""Running pip with the user's configuration and arguments."""
+
+import argparse
+import ast
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from tfci.errors import InstallError, MachineError
+from tfci.machine import Argv, Changes, Finished, Machine, Sink
+from tfci.wheels.install.failures import last_lines
+from tfci.wheels.interpreter import Python
+
+# The arguments travel in a variable, which keeps an index's password out of process lists.
+_START_PIP = """
+import json, os, runpy, sys
+sys.path.insert(0, sys.argv[1]); import pip; del sys.path[0]
+sys.argv[1:] = json.loads(os.environ.pop("TFCI_PIP_ARGV"))
+runpy.run_module("pip", run_name="__main__", alter_sys=True)
+"""
+_ALWAYS = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
+_LOUD = {"PIP_QUIET": "0"}
+_OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error [45]|No space left")
+_INDEX_OPTIONS = (
+    "--index-url -i", "--extra-index-url", "--find-links -f", "--trusted-host", "--proxy", "--cert",
+    "--client-cert",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Pip:
+    python: Python
+    machine: Machine
+    arguments: Sequence[str]
+    """The user's arguments for `pip install`."""
+    cwd: Path
+
+    def download(self, requirements: Argv, folder: Path, log: Sink | None) -> Finished | None:
+        """Put in `folder` a wheel of everything that `pip install` would install.
+
+        Return None if the user's settings hold only for `pip install` itself.
+        """
+        if self._install_section is None:
+            return None
+        argv: Argv = ["wheel", "--wheel-dir", folder, *requirements, *self.arguments]
+        finished = self._run(self.python.path, argv, self._install_section, log)
+        return None if finished.code and "no such option" in finished.output else finished
+
+    def install(self, requirements: Argv, venv_python: Path, log: Sink | None) -> Finished:
+        argv: Argv = ["install", "--no-compile", *requirements, *self.arguments]
+        return self._run(venv_python, argv, {}, log)
+
+    def versions(self, project: str) -> list[str]:
+        """List the versions of a project that have a wheel for this Python, oldest first."""
+        argv = ["index", "versions", "--only-binary=:all:", project, *self._index_arguments()]
+        finished = self._run(self.python.path, argv, {**(self._install_section or {}), **_LOUD})
+        listed = re.search(r"^Available versions: (.*)", finished.plain_output, re.MULTILINE)
+        return listed[1].split(", ")[::-1] if listed else []
+
+    def _index_arguments(self) -> list[str]:
+        parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+        for names in map(str.split, _INDEX_OPTIONS):
+            parser.add_argument(*names, dest=names[0], action="append", default=[])
+        given = vars(parser.parse_known_args(self.arguments)[0])
+        switches = [word for word in self.arguments if word == "--no-index"]
+        return [f"{name}={value}" for name, values in given.items() for value in values] + switches
+
+    @cached_property
+    def _install_section(self) -> dict[str, str] | None:
+        """The configuration's `[install]` section as variables, so that other commands obey it.
+
+        None if two files set one option there, as the listing does not say which wins.
+        """
+        # The listing is never logged, as it may hold secrets.
+        listing = self._run(self.python.path, ["config", "list"], _LOUD)
+        if listing.code:
+            raise InstallError(
+                f"pip cannot read its configuration:\n{last_lines(listing.output)}",
+                "Correct the file or variable that it names.",
+                "setup",
+            )
+        options = set(re.findall(r"^install\.([\w-]+)=(.*)", listing.output, re.MULTILINE))
+        variables = {
+            f"PIP_{name.upper().replace('-', '_')}": ast.literal_eval(value)
+            for name, value in options
+            if f"\n:env:.{name}=" not in f"\n{listing.output}"
+        }
+        return variables if len(options) == len(dict(options)) else None
+
+    def _run(
+        self, python: str | Path, argv: Argv, env: Changes, log: Sink | None = None
+    ) -> Finished:
+        if not self.python.pip:
+            raise MachineError(
+                f"{self.python.path} has neither pip nor ensurepip.",
+                "Install one of them; Debian has them in python3-pip and python3-venv.",
+            )
+        env = {**env, **_ALWAYS, "TFCI_PIP_ARGV": json.dumps(list(map(str, argv)))}
+        command = [python, "-I", "-c", _START_PIP, self.python.pip]
+        return self.machine.run(command, cwd=self.cwd, env=env, sink=log)
+
+
+def pip_failure(what: str, finished: Finished) -> InstallError:
+    return InstallError(
+        f"pip cannot install {what}:\n{last_lines(finished.output)}",
+        "Correct the wheel, or help pip with TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS.",
+        "infrastructure" if _OUTAGE.search(finished.output) else "code",
+    )
