@@ -43,8 +43,9 @@ import os, subprocess, sys, tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from google.cloud.storage import Client
-import tfci.release.bucket.storage  # Its larger reads speed up these downloads too.
+from google.cloud.storage._media.requests import _request_helpers
 
+_request_helpers._SINGLE_GET_CHUNK_SIZE = 2**20  # The library's 8 KiB reads would slow the peer.
 client = Client(project=None)
 releases = client.bucket("releases")
 with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:

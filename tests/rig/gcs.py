@@ -78,6 +78,8 @@ class Gcs:
         self.fault = lambda call: None
         self.lacking = set()
         """The permissions that testIamPermissions leaves out."""
+        self.customer_key = False
+        """With a customer-managed key, listings leave out the checksums."""
         self.url = None
 
     @property
@@ -232,8 +234,10 @@ class _Handler(RequestHandler):
         entries = {item["name"]: item for item in items} | dict.fromkeys(prefixes)
         rest = sorted(name for name in entries if name > call.query.get("pageToken", ""))
         page = rest[: self.gcs.page_size]
+        hidden = ("crc32c", "md5Hash") if self.gcs.customer_key else ()
+        items = [entries[name] for name in page if entries[name]]
         reply = {
-            "items": [entries[name] for name in page if entries[name]],
+            "items": [{key: item[key] for key in item if key not in hidden} for item in items],
             "prefixes": [name for name in page if not entries[name]],
         }
         self._reply(200, reply | ({"nextPageToken": page[-1]} if page != rest else {}))

@@ -16,14 +16,14 @@ ATTEMPTS = 8
 
 
 class Transient(TransferError):
-    """A failure that may pass."""
+    """A failure that a retry may fix."""
 
 
 def is_transient_status(status: int) -> bool:
     return status in (408, 429) or (status >= 500 and status != 501)
 
 
-def patiently(attempt: Callable[[], T], say: Say, attempts: int = ATTEMPTS) -> T:
+def with_retries(attempt: Callable[[], T], say: Say, attempts: int = ATTEMPTS) -> T:
     """Repeat while it raises Transient. The usual number of attempts takes about a minute."""
 
     def announce(state: tenacity.RetryCallState) -> None:
@@ -42,7 +42,7 @@ def patiently(attempt: Callable[[], T], say: Say, attempts: int = ATTEMPTS) -> T
 
 
 def _sleep(seconds: float) -> None:
-    """Wake often: a signal reaches only the main thread, which waits for this one."""
+    """Sleep in short steps, so that a signal can also stop a worker thread."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         raise_if_stopped()

@@ -17,6 +17,10 @@ class Checksum:
     size: int
     crc32c: str
 
+    @classmethod
+    def of(cls, content: bytes) -> "Checksum":
+        return cls(len(content), _encoded(google_crc32c.value(content)))
+
 
 @dataclass(frozen=True)
 class LocalFile:
@@ -33,5 +37,8 @@ class LocalFile:
                 size += len(block)
                 crc32c = google_crc32c.extend(crc32c, block)
                 sha256.update(block)
-        encoded = base64.b64encode(crc32c.to_bytes(4)).decode()
-        return cls(path, Checksum(size, encoded), sha256.hexdigest())
+        return cls(path, Checksum(size, _encoded(crc32c)), sha256.hexdigest())
+
+
+def _encoded(crc32c: int) -> str:
+    return base64.b64encode(crc32c.to_bytes(4)).decode()

@@ -1,5 +1,6 @@
 """Google Cloud Storage as one identity sees it. Every write here has a precondition."""
 
+import http.client
 import io
 import itertools
 import mimetypes
@@ -7,41 +8,40 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import BinaryIO
+from urllib.parse import quote
 
 import requests
 import urllib3
 from google.api_core import exceptions as api_errors
 from google.api_core.retry import Retry
 from google.auth.credentials import Credentials
-from google.auth.exceptions import GoogleAuthError
-from google.cloud.storage._media.requests import _request_helpers
+from google.auth.exceptions import GoogleAuthError, TransportError
+from google.auth.transport.requests import AuthorizedSession
 from google.cloud.storage.blob import Blob
 from google.cloud.storage.client import Client
-from google.cloud.storage.retry import _should_retry as is_transient
 
 from tfci.errors import TransferError
 from tfci.machine import raise_if_stopped
 from tfci.release.bucket.checksums import Checksum, LocalFile
 from tfci.release.bucket.folders import Folder
-from tfci.release.parallel import Turn
+from tfci.release.parallel import Turn, each
 from tfci.release.progress import Say, meter
-from tfci.release.retries import ATTEMPTS
-
-if TYPE_CHECKING:
-    from _typeshed import ReadableBuffer
+from tfci.release.retries import ATTEMPTS, is_transient_status
 
 # The library holds a chunk in memory, and its own is 100 MiB.
 _UPLOAD_CHUNK = 8 * 2**20
-# It also reads a download 8 KiB at a time, with no option, and so cannot keep up with a fast link.
-_request_helpers._SINGLE_GET_CHUNK_SIZE = 2**20
-_FAILURES = (
-    api_errors.GoogleAPIError,
-    GoogleAuthError,
-    requests.RequestException,
-    urllib3.exceptions.HTTPError,
+_TIMEOUT_SECONDS = 60
+_BROKEN_LINK = (
     ConnectionError,
+    TransportError,
+    http.client.HTTPException,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
 )
+_FAILURES = (*_BROKEN_LINK, api_errors.GoogleAPIError, GoogleAuthError, requests.RequestException)
 
 
 class Denied(TransferError):
@@ -83,19 +83,27 @@ class Storage:
     def __init__(self, credentials: Credentials, say: Say) -> None:
         # With any other project, google-auth would ask the metadata server for one.
         self._client = Client(project=None, credentials=credentials)
+        # The library reads a download 8 KiB at a time, which is too slow for a fast link.
+        self._downloads = AuthorizedSession(credentials)  # type: ignore[no-untyped-call]
+        self._downloads.configure_mtls_channel()  # type: ignore[no-untyped-call]
         self._say = say
 
     def files(self, folder: Folder) -> Listing:
         """Everything under the folder, except the placeholders that the console makes."""
-        with _worded(f"list {folder}"):
+        with _as_transfer_error(f"list {folder}"):
             blobs = self._client.list_blobs(
                 folder.bucket, prefix=folder.prefix, retry=self._retry(str(folder))
             )
-            found = [_stored(folder, blob) for blob in blobs if not blob.name.endswith("/")]
-        return {file.name: file for file in found}
+            listed = [blob for blob in blobs if not blob.name.endswith("/")]
+            # With a customer-managed key, only an object's own metadata has its checksum.
+            each(
+                lambda blob: blob.reload(retry=self._retry(str(folder))),
+                [blob for blob in listed if not blob.crc32c],
+            )
+        return {file.name: file for file in (_stored(folder, blob) for blob in listed)}
 
     def subfolders(self, folder: Folder) -> list[str]:
-        with _worded(f"list {folder}"):
+        with _as_transfer_error(f"list {folder}"):
             listing = self._client.list_blobs(
                 folder.bucket, prefix=folder.prefix, delimiter="/", retry=self._retry(str(folder))
             )
@@ -103,22 +111,52 @@ class Storage:
         return [prefix.removeprefix(folder.prefix).rstrip("/") for prefix in prefixes]
 
     def lacks(self, bucket: str, permissions: Sequence[str]) -> list[str]:
-        with _worded(f"read the permissions on gs://{bucket}"):
+        with _as_transfer_error(f"read the permissions on gs://{bucket}"):
             held = self._client.bucket(bucket).test_iam_permissions(
                 permissions, retry=self._retry(f"gs://{bucket}")
             )
         return [permission for permission in permissions if permission not in held]
 
     def download(self, file: Stored, path: Path) -> LocalFile:
-        moved = meter(f"downloading {file.name}", file.checksum.size, self._say)
-        with _worded(f"download {file.uri}"), io.BufferedWriter(_Target(path, moved), 2**20) as out:
-            # The library skips its own checksum when it has resumed a cut stream.
-            self._blob(file, file.generation).download_to_file(
-                out, raw_download=True, checksum=None, retry=self._retry(file.uri)
-            )
+        with path.open("wb") as target:
+            self._download_to(file, target)
         local = LocalFile.read(path)
-        _expect(file.uri, local.checksum, file.checksum)
+        _require_listed_bytes(file, local.checksum)
         return local
+
+    def read(self, file: Stored) -> bytes:
+        target = io.BytesIO()
+        self._download_to(file, target)
+        _require_listed_bytes(file, Checksum.of(target.getvalue()))
+        return target.getvalue()
+
+    def _download_to(self, file: Stored, target: BinaryIO) -> None:
+        """Fetch the stored bytes, compressed or not. A retry continues where the stream broke."""
+        name = quote(file.folder.prefix + file.name, safe="")
+        url = f"{self._client.api_endpoint}/download/storage/v1/b/{file.folder.bucket}/o/{name}"
+        moved = meter(f"downloading {file.name}", file.checksum.size, self._say)
+
+        def attempt() -> None:
+            rest = {"Range": f"bytes={target.tell()}-"} if target.tell() else {}
+            with self._downloads.get(
+                f"{url}?alt=media&generation={file.generation}",
+                headers={"Accept-Encoding": "gzip", **rest},
+                stream=True,
+                timeout=_TIMEOUT_SECONDS,
+            ) as reply:
+                if not reply.ok:
+                    raise api_errors.from_http_response(reply)  # type: ignore[no-untyped-call]
+                if reply.status_code != http.client.PARTIAL_CONTENT:
+                    target.seek(0)
+                for block in reply.raw.stream(2**20, decode_content=False):
+                    moved(target.tell())
+                    target.write(block)
+
+        with _as_transfer_error(f"download {file.uri}"):
+            self._retry(file.uri)(attempt)()
+
+    def write(self, content: bytes, slot: Slot) -> None:
+        self._send(io.BytesIO(content), Checksum.of(content), slot)
 
     def upload(self, file: LocalFile, slot: Slot, turn: Turn = lambda: None) -> None:
         """Send a file, holding back its last chunk until its turn."""
@@ -132,13 +170,17 @@ class Storage:
             if end == size:
                 turn()
 
+        with _Source(file.path, before_sending) as stream:
+            self._send(stream, file.checksum, slot)
+
+    def _send(self, stream: BinaryIO, checksum: Checksum, slot: Slot) -> None:
         blob = self._blob(slot)
         blob.chunk_size = _UPLOAD_CHUNK
-        blob.crc32c = file.checksum.crc32c  # The server then refuses any other bytes.
-        with self._writing(slot, file.checksum), _Source(file.path, before_sending) as stream:
+        blob.crc32c = checksum.crc32c  # The server then refuses any other bytes.
+        with self._writing(slot, checksum):
             blob.upload_from_file(
                 stream,
-                size=size,
+                size=checksum.size,
                 content_type=mimetypes.guess_type(slot.name)[0],
                 if_generation_match=slot.generation,
                 checksum=None,
@@ -163,7 +205,7 @@ class Storage:
 
     def delete(self, file: Stored) -> None:
         # A 404 can answer the retry of a delete whose reply was lost.
-        with _worded(f"delete {file.uri}"), suppress(api_errors.NotFound):
+        with _as_transfer_error(f"delete {file.uri}"), suppress(api_errors.NotFound):
             try:
                 self._blob(file).delete(
                     if_generation_match=file.generation, retry=self._retry(file.uri)
@@ -175,8 +217,8 @@ class Storage:
     def _writing(
         self, slot: Slot, checksum: Checksum, source: Stored | None = None
     ) -> Iterator[None]:
-        """Accept a refusal if the bytes are there: it answered the retry of a finished write."""
-        with _worded(f"write {slot.uri}"):
+        """Ignore a failed precondition if the bytes are there, as after a retried write."""
+        with _as_transfer_error(f"write {slot.uri}"):
             try:
                 yield
             except (api_errors.PreconditionFailed, api_errors.NotFound) as refusal:
@@ -199,24 +241,14 @@ class Storage:
         """Count attempts. The library's deadline would pass during one long download."""
         failures = itertools.count(1)
 
-        def goes_on(error: Exception) -> bool:
+        def should_retry(error: Exception) -> bool:
             raise_if_stopped()
-            if not is_transient(error) or next(failures) >= ATTEMPTS:
+            if not _is_transient(error) or next(failures) >= ATTEMPTS:
                 return False
             self._say(f"retrying {uri}: {_reason(error)}")
             return True
 
-        return Retry(goes_on, initial=0.5, maximum=30, timeout=None)
-
-
-class _Target(io.FileIO):
-    def __init__(self, path: Path, moved: Callable[[int], None]) -> None:
-        super().__init__(path, "w")
-        self._moved = moved
-
-    def write(self, data: "ReadableBuffer", /) -> int:
-        self._moved(self.tell())
-        return super().write(data)
+        return Retry(should_retry, initial=0.5, maximum=30, timeout=None)
 
 
 class _Source(io.FileIO):
@@ -235,12 +267,19 @@ def _stored(folder: Folder, blob: Blob) -> Stored:
     return Stored(folder, name, blob.generation, checksum=Checksum(blob.size, blob.crc32c))
 
 
-def _expect(uri: str, found: Checksum, expected: Checksum) -> None:
-    if found != expected:
+def _require_listed_bytes(file: Stored, found: Checksum) -> None:
+    if found != file.checksum:
         raise TransferError(
-            f"{uri} arrived with other bytes than the bucket lists.",
+            f"{file.uri} arrived with other bytes than the bucket lists.",
             "Run again. If it repeats, check the proxy and the disk.",
         )
+
+
+def _is_transient(error: Exception) -> bool:
+    response = getattr(error, "response", None)
+    if response is not None:
+        return is_transient_status(response.status_code)
+    return isinstance(error, _BROKEN_LINK)
 
 
 def _reason(error: BaseException) -> str:
@@ -251,7 +290,7 @@ def _reason(error: BaseException) -> str:
 
 
 @contextmanager
-def _worded(action: str) -> Iterator[None]:
+def _as_transfer_error(action: str) -> Iterator[None]:
     try:
         yield
     except (api_errors.Forbidden, api_errors.Unauthorized) as error:

@@ -18,7 +18,7 @@ from tfci.machine import raise_if_stopped
 from tfci.release import rules
 from tfci.release.index.twine_settings import TwineSettings, login
 from tfci.release.progress import Say
-from tfci.release.retries import Transient, is_transient_status, patiently
+from tfci.release.retries import Transient, is_transient_status, with_retries
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ class Index:
                 failure = Transient if passing else TransferError
                 raise failure(f"Could not read {url}: {error}", rules.UNREADABLE.fix) from None
 
-        return patiently(attempt, self._say)
+        return with_retries(attempt, self._say)
 
 
 def simple_url_of(upload_url: str) -> str | None:

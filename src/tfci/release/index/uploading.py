@@ -15,7 +15,7 @@ from tfci.release.index.reading import Index
 from tfci.release.index.twine_settings import TwineSettings, twine_variables
 from tfci.release.parallel import each
 from tfci.release.progress import Say
-from tfci.release.retries import Transient, is_transient_status, patiently
+from tfci.release.retries import Transient, is_transient_status, with_retries
 from tfci.sizes import human
 
 _TWINES = 4
@@ -94,7 +94,7 @@ def _upload_batch(index: Index, pending: list[Wheel], say: Say) -> None:
 
     for wheel in pending:
         say(f"uploading {wheel.name.file} ({human(wheel.file.checksum.size)})")
-    patiently(attempt, say)
+    with_retries(attempt, say)
 
 
 def _run_twine(twine: TwineSettings, wheels: Sequence[Wheel]) -> TransferError | None:
@@ -141,7 +141,7 @@ def read_back(index: Index, wheels: Sequence[Wheel], say: Say) -> None:
                 "TFCI_ARTIFACT_FINAL_PYPI_SIMPLE_URL or TFCI_ARTIFACT_FINAL_GAR_SIMPLE_URL.",
             )
 
-    patiently(check, say, _READ_BACK_ATTEMPTS)
+    with_retries(check, say, _READ_BACK_ATTEMPTS)
 
 
 def _absent(index: Index, wheels: Sequence[Wheel]) -> list[Wheel]:
