@@ -4,6 +4,7 @@ Run as `PYTHONPATH=tests python -m benchmarks.release --cache DIR`. It needs 12 
 """
 
 import argparse
+import functools
 import json
 import os
 import queue
@@ -21,11 +22,23 @@ from multiprocessing import get_context
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 
+import pypi_simple
+
 from benchmarks.measure import table, timed
 from rig.command import TFCI, environment
 from rig.gcs import gcs_server
 from rig.index import PASSWORD, USER, index_server
-from rig.release import BUCKET_SETTINGS, LATEST, LINUX, MACOS, STAGING, VERSIONS, WINDOWS, wheel
+from rig.release import (
+    BUCKET_SETTINGS,
+    LATEST,
+    LINUX,
+    MACOS,
+    NO_BUCKET,
+    STAGING,
+    VERSIONS,
+    WINDOWS,
+    wheel,
+)
 
 ROUND_TRIP = 0.05
 # Linux's default limit for a socket's send buffer, and so for one stream's bytes in flight.
@@ -36,6 +49,19 @@ REAL_PLATFORMS = [
     ["macosx_14_0_arm64"],
     ["win_amd64"],
 ]
+
+# A project, the previous release, the one to check, which of its files, and the expected exit code.
+CONSECUTIVE = [
+    ("numpy", "2.5.4", "2.5.5", "", 0),
+    ("grpcio", "1.86.0", "1.86.1", "", 0),
+    ("ml-dtypes", "0.5.4", "0.6.0", "", 0),
+    ("protobuf", "7.37.0", "7.37.1", "", 0),
+    ("protobuf", "7.37.0", "7.37.1", "py3-none-any", 76),
+]
+THEIR_DEPENDENCIES = {
+    "grpcio": [("typing-extensions", "4.15.0", "")],
+    "ml-dtypes": [("numpy", "2.2.6", "cp310"), ("numpy", "2.4.6", "cp311"), ("numpy", "2.5.5", "")],
+}
 
 # upload.sh's transfers. Those with `gsutil -m` run in parallel, and twine gets all the wheels.
 UPSTREAM = """
@@ -86,7 +112,7 @@ class Bucket:
             self._gcs.put(STAGING + name, content)
 
     def count(self, uri):
-        return len(self._gcs.files(uri))
+        return sum(name.endswith(".whl") for name in self._gcs.files(uri))
 
     def clear(self, uri):
         for name in self._gcs.files(uri):
@@ -293,6 +319,12 @@ def _downloaded(cache, version, *options):
     return folder
 
 
+def _findings_in(output):
+    output.seek(0)
+    found = Counter((f["severity"], f["id"]) for f in json.load(output)["findings"])
+    return ", ".join(f"{n} {kind} `{rule}`" for (kind, rule), n in sorted(found.items())) or "none"
+
+
 def real(cache):
     print("### Published `tensorflow` wheels through the gate\n")
     rows = []
@@ -308,13 +340,43 @@ def real(cache):
             gate = b.run(
                 b.tfci("upload", "--dry-run", "--json", *waivers), code=code, stdout=output
             )
-            output.seek(0)
-            found = Counter((f["severity"], f["id"]) for f in json.load(output)["findings"])
-        findings = ", ".join(f"{n} {kind} `{rule}`" for (kind, rule), n in sorted(found.items()))
+            findings = _findings_in(output)
         megabytes = round(sum(path.stat().st_size for path in ours) / 10**6)
         figures = [len(ours), megabytes, f"{gate.seconds:.1f}", round(gate.peak_mib)]
-        rows.append([version, *figures, "refused" if gate.code else "passed", findings or "none"])
+        rows.append([version, *figures, "refused" if gate.code else "passed", findings])
     table(["Version", "Wheels", "MB", "Seconds", "Peak MiB", "Gate", "Findings"], rows)
+
+
+def projects(cache):
+    print("### Other projects' releases through `upload --dry-run FILE...`\n")
+    client = pypi_simple.PyPISimple()
+    page = functools.cache(client.get_project_page)
+
+    def listed(project, version, part=""):
+        return [p for p in page(project).packages if p.version == version and part in p.filename]
+
+    def downloaded(*which):
+        paths = {cache / "release" / "projects" / p.filename: p for p in listed(*which)}
+        for path in (path for path in paths if not path.exists()):
+            client.download_package(paths[path], path)
+        return list(paths)
+
+    rows = []
+    for project, previous, version, part, code in CONSECUTIVE:
+        files = downloaded(project, version, part)
+        with bench() as b, tempfile.TemporaryFile() as output:
+            # The gate reads only the names of the previous release's files.
+            for package in listed(project, previous):
+                (b.index.folder() / package.filename).touch()
+            for path in (p for d in THEIR_DEPENDENCIES.get(project, []) for p in downloaded(*d)):
+                (b.index.folder() / path.name).symlink_to(path)
+            b.env = {name: value for name, value in b.env.items() if name not in NO_BUCKET}
+            gate = b.run(b.tfci("upload", "--dry-run", "--json", *files), code=code, stdout=output)
+            findings = _findings_in(output)
+        megabytes = round(sum(path.stat().st_size for path in files) / 10**6)
+        figures = [len(files), megabytes, f"{gate.seconds:.1f}", "refused" if code else "passed"]
+        rows.append([f"{project} {version} {part}".strip(), previous, *figures, findings])
+    table(["Release", "After", "Files", "MB", "Seconds", "Gate", "Findings"], rows)
 
 
 def many(_cache):
@@ -340,7 +402,7 @@ def many(_cache):
 
 
 def main():
-    sections = {"large": large, "real": real, "many": many}
+    sections = {"large": large, "real": real, "projects": projects, "many": many}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, required=True, help="where downloads are kept")
     parser.add_argument("--only", choices=sections)

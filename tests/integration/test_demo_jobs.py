@@ -10,6 +10,7 @@ from pathlib import Path
 from rig.bazel import commit, edit, git, write
 from rig.command import run_tfci, start_tfci, wait_until
 from rig.gcs import gcs_server
+from rig.release import without_receipts
 
 STAGING = {
     "TFCI_ARTIFACT_STAGING_GCS_ENABLE": "1",
@@ -96,7 +97,7 @@ def test_libtensorflow_is_staged_only_if_a_c_program_works_with_it(demo):
             env={"TFCI_LIB_SUFFIX": "-cpu-darwin-arm64", "TFCI_WAIVE": "clib-platform"},
         )
         assert "read back [2, 3]" in demo.tfci("libtensorflow", env={**gcs.env, **STAGING}).stdout
-        (name,) = gcs.files("gs://bucket/s/")
+        (name,) = without_receipts(gcs.files("gs://bucket/s/"))
     with tarfile.open(demo.output / name) as archive:
         assert "-linux-" in name
         assert "lib/libtensorflow.so" in archive.getnames()
@@ -106,7 +107,7 @@ def test_installer_wheels_are_retagged_inspected_and_staged(demo):
     with gcs_server() as gcs:
         demo.tfci("installer-wheel", env={**gcs.env, **STAGING})
         names = [f"tfci_demo_installer-1.0.0-cp{v}-cp{v}-win_amd64.whl" for v in (311, 312)]
-        assert list(gcs.files("gs://bucket/s/")) == names
+        assert list(without_receipts(gcs.files("gs://bucket/s/"))) == names
     edit(demo.root / "BUILD.bazel", '"tfci_demo=="', '"not a requirement !"')
     assert "has errors" in demo.tfci("installer-wheel", code=71).stderr
     assert (

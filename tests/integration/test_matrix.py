@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from rig.bazel import PLATFORM_ENV
+from rig.bazel import PLATFORM_ENV, git
 from rig.command import REPOSITORY, TFCI, environment
 from rig.gcs import gcs_server
 from rig.index import PASSWORD, USER, index_server
@@ -103,7 +103,13 @@ def test_two_pythons_are_built_staged_and_published_as_one_release(demo):
         assert sorted(name.split("-")[2] for name in index.files()) == sorted(
             f"cp{m}" for m in MINORS
         )
-        assert gcs.files("gs://bucket/versions/latest/") == index.files()
+        latest = gcs.files("gs://bucket/versions/latest/")
+        manifest = json.loads(latest.pop("release-manifest.json"))
+        assert latest == index.files() | {"SHA256SUMS": latest["SHA256SUMS"]}
+        assert manifest["commit"] == git(demo.root, "rev-parse", "HEAD").strip()
+        assert [set(f["evidence"]["checks"].values()) for f in manifest["files"]] == [
+            {"passed"}
+        ] * 2
 
 
 def test_actionlint_accepts_the_workflow_and_its_use_of_the_action(tmp_path):
@@ -198,4 +204,4 @@ def test_the_workflows_steps_publish_a_release(demo, tmp_path):
             runner.job(build["steps"], {f"matrix.{key}": value for key, value in cell.items()})
         runner.job(upload["steps"], dict(settings))
         assert len(index.files()) == 2
-        assert gcs.files("gs://bucket/versions/1.0.0/") == index.files()
+        assert index.files().items() < gcs.files("gs://bucket/versions/1.0.0/").items()

@@ -13,6 +13,7 @@ from rig.bazel import commit, git
 from rig.command import TFCI, environment, start_tfci, wait_until
 from rig.gcs import gcs_server
 from rig.pure_wheel import write_pure_wheel
+from rig.release import without_receipts
 
 WHEEL = "tensorflow_cpu-1.0-py3-none-any.whl"
 NIGHTLY = "here,linux_x86,no_docker,nightly,numpy1"
@@ -65,7 +66,7 @@ def test_build_then_verify_then_stage(checkout):
         assert top_wheels(checkout) == [WHEEL]
         checkout.tfci("verify")
         assert "staged at gs://bucket/staging/" in checkout.tfci("stage", env=staging).stdout
-        assert list(gcs.files("gs://bucket/staging/")) == [WHEEL]
+        assert list(without_receipts(gcs.files("gs://bucket/staging/"))) == [WHEEL]
 
 
 def test_a_wheel_is_staged_only_after_its_tests_and_resume_spares_the_build(checkout):
@@ -75,7 +76,7 @@ def test_a_wheel_is_staged_only_after_its_tests_and_resume_spares_the_build(chec
         assert gcs.files("gs://staging/") == {}
         record = checkout.tfci("wheel", "--resume", "--json", env=env).json
         assert [stage["resumed"] for stage in record["stages"]] == [True, True, False, False]
-        assert list(gcs.files("gs://staging/")) == [f"{checkout.commit}/{WHEEL}"]
+        assert list(without_receipts(gcs.files("gs://staging/"))) == [f"{checkout.commit}/{WHEEL}"]
     assert [call[0] for call in checkout.bazel_calls()] == ["build", "test", "test"]
     assert "no failed `tfci wheel`" in checkout.tfci("wheel", "--resume", env=env, code=64).stderr
 

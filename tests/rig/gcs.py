@@ -200,6 +200,9 @@ class _Handler(RequestHandler):
             self._list(call)
         elif call.verb == "copy":
             self._copy(call)
+        elif call.verb == "download" and "Range" in self.headers:
+            start = int(re.fullmatch(r"bytes=(\d+)-", self.headers["Range"])[1])
+            self._reply(206, self.storage.get_file(*self.gcs._split(call.uri))[start:])
         elif call.verb == "delete":
             self.gcs.remove(call.uri)
             self._reply(200, {})
@@ -265,7 +268,7 @@ class _Handler(RequestHandler):
             self._reply(200, {"access_token": f"token-of-{account}", "expires_in": 3600})
 
     def _reply(self, status, document):
-        body = json.dumps(document).encode()
+        body = document if isinstance(document, bytes) else json.dumps(document).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

@@ -1,9 +1,13 @@
 """Small real wheels, and a bucket and an index to release them to."""
 
 import base64
+import gzip
 import hashlib
 import io
 import json
+import subprocess
+import sys
+import tarfile
 import zipfile
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +16,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from rig.command import run_tfci, start_tfci
+from rig.command import Result, environment, run_tfci, start_tfci
 from rig.gcs import Gcs, gcs_server
 from rig.index import Index, index_server
 
@@ -27,12 +31,25 @@ BUCKET_SETTINGS = {
     "TFCI_ARTIFACT_LATEST_GCS_URI": LATEST,
 }
 NO_INDEX = {"TFCI_ARTIFACT_FINAL_PYPI_ENABLE": ""}
+NO_BUCKET = dict.fromkeys([*BUCKET_SETTINGS, "STORAGE_EMULATOR_HOST"])
+MANIFEST, SUMS = "release-manifest.json", "SHA256SUMS"
+COMMIT, OTHER_COMMIT = "a1" * 20, "b2" * 20
 
 
-def wheel(version="2.0.0", python="311", platform=LINUX, *, project="demo", metadata=(), data=b""):
+def wheel(
+    version="2.0.0",
+    python="311",
+    platform=LINUX,
+    *,
+    project="demo",
+    metadata=(),
+    data=b"",
+    info=None,
+    entry_points=None,
+):
     """Return `{name: bytes}`. The same arguments give the same bytes."""
     tag = f"py3-none-{platform}" if python == "3" else f"cp{python}-cp{python}-{platform}"
-    info = f"{project}-{version}.dist-info"
+    info = info or f"{project}-{version}.dist-info"
     fields = ["Metadata-Version: 2.1", f"Name: {project}", f"Version: {version}", *metadata]
     about = f"Wheel-Version: 1.0\nGenerator: rig\nRoot-Is-Purelib: false\nTag: {tag}\n"
     members = {
@@ -41,6 +58,8 @@ def wheel(version="2.0.0", python="311", platform=LINUX, *, project="demo", meta
         f"{info}/METADATA": "\n".join([*fields, ""]).encode(),
         f"{info}/WHEEL": about.encode(),
     }
+    if entry_points:
+        members[f"{info}/entry_points.txt"] = entry_points.encode()
     record = "".join(f"{name},{_digest(body)},{len(body)}\n" for name, body in members.items())
     members[f"{info}/RECORD"] = f"{record}{info}/RECORD,,\n".encode()
     content = io.BytesIO()
@@ -59,6 +78,49 @@ def _digest(body):
 def wheels(version="2.0.0", pythons=("311",), platforms=(LINUX,), **options):
     cells = (wheel(version, python, where, **options) for python in pythons for where in platforms)
     return {name: content for cell in cells for name, content in cell.items()}
+
+
+def tar(members):
+    content = io.BytesIO()
+    with (
+        gzip.GzipFile(fileobj=content, mode="w", mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w") as archive,
+    ):
+        for name, body in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(body)
+            archive.addfile(member, io.BytesIO(body))
+    return content.getvalue()
+
+
+def sdist(version="2.0.0", project="demo"):
+    about = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n".encode()
+    folder = f"{project}-{version}"
+    return {f"{folder}.tar.gz": tar({f"{folder}/PKG-INFO": about, f"{folder}/setup.py": b""})}
+
+
+def c_archive(version="2.0.0", name="libtensorflow-cpu-linux-x86_64.tar.gz"):
+    return {name: tar({f"lib/libtensorflow_framework.so.{version}": b"!<arch>\n"})}
+
+
+def evidence(commit=COMMIT, checks=None, overridden=(), **origin):
+    """What a job that has passed leaves, as JSON."""
+    return {
+        "origin": {"job": "wheel", "envs": ["py311"], "commit": commit, **origin},
+        "checks": checks or {"job": "passed"},
+        "overridden": list(overridden),
+    }
+
+
+def saved(folder, files):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, content in files.items():
+        (folder / name).write_bytes(content)
+    return [folder / name for name in files]
+
+
+def without_receipts(files):
+    return {name: content for name, content in files.items() if ".receipt-" not in name}
 
 
 def requires(*requirements):
@@ -93,7 +155,8 @@ class Site:
     def env(self):
         private = {"HOME": self.folder, "TMPDIR": self.folder / "tmp"}
         no_keyring = {"PYTHON_KEYRING_BACKEND": "keyring.backends.null.Keyring"}
-        return {**BUCKET_SETTINGS, **self.gcs.env, **self.index.env, **private, **no_keyring}
+        extra = {"TFCI_RELEASE_EXTRA_FILES": "*notes.txt"}
+        return BUCKET_SETTINGS | self.gcs.env | self.index.env | private | no_keyring | extra
 
     @property
     def with_logins(self):
@@ -118,21 +181,53 @@ class Site:
         for name, content in files.items():
             self.gcs.put(uri + name, content)
 
-    def put_on_index(self, files):
+    def stage(self, files, **known):
+        """Put files in staging, each with a receipt of format 1."""
+        self.put(STAGING, files)
         for name, content in files.items():
-            (self.index.folder / name).write_bytes(content)
+            digest = hashlib.sha256(content).hexdigest()
+            receipt = {"format": 1, "name": name, "sha256": digest, "evidence": evidence(**known)}
+            self.gcs.put(
+                f"{STAGING}{name}.receipt-{digest[:16]}-1.json", json.dumps(receipt).encode()
+            )
 
-    def upload(self, *args, env=None, **options):
-        settings = {**self.env, **(env or {})}
-        return run_tfci("upload", "-C", self.checkout, *args, env=settings, **options)
+    def published(self, uri):
+        """A folder's files, without the two that tfci adds."""
+        return {
+            n: content for n, content in self.gcs.files(uri).items() if n not in (MANIFEST, SUMS)
+        }
 
-    def start_upload(self, *args, env=None):
-        return start_tfci("upload", "-C", self.checkout, *args, env={**self.env, **(env or {})})
+    def put_on_index(self, files):
+        saved(self.index.folder, files)
+
+    def tfci(self, *args, env=None, **options):
+        return run_tfci(*args, "-C", self.checkout, env=self.env | (env or {}), **options)
+
+    def start(self, *args, env=None):
+        return start_tfci(*args, "-C", self.checkout, env=self.env | (env or {}))
+
+    def upload(self, *args, **options):
+        return self.tfci("upload", *args, **options)
+
+    def with_stand_ins(self, *args, pypi, registry_host, env):
+        """Run tfci with loopback servers in the places of TestPyPI and Artifact Registry."""
+        program = f"""if True:
+            import id._internal.oidc.ambient as platforms, twine.utils
+            platforms.detect_gcp = lambda audience: None  # It could ask the metadata server.
+            twine.utils.TEST_REPOSITORY = {pypi!r}
+            from tfci.cli.main import main
+            from tfci.release.index import reading
+            reading._ARTIFACT_REGISTRY = {registry_host!r}
+            main()"""
+        argv = [sys.executable, "-c", program, *map(str, args), "-C", self.checkout]
+        done = subprocess.run(argv, env=environment(self.env | env), capture_output=True, text=True)
+        return Result(done.returncode, done.stdout, done.stderr)
 
     def findings(self, *args, env=None):
         """Expect the gate to refuse a real run. Return each rule's findings, as text."""
+        before = self.writes
         record = self.upload("--json", *args, env=env, code=76).json
-        assert not self.writes
+        assert self.writes == before
         return by_rule(record)
 
 
@@ -146,8 +241,8 @@ def by_rule(record):
 
 
 @contextmanager
-def release_site(folder, private_index=False):
+def release_site(folder, **index_options):
     for name in ("checkout", "tmp"):
         (folder / name).mkdir(parents=True)
-    with gcs_server() as gcs, index_server(private_index) as index:
+    with gcs_server() as gcs, index_server(**index_options) as index:
         yield Site(folder, gcs, index)

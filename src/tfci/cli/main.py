@@ -31,6 +31,7 @@ _OTHER_COMMANDS = {
     },
     RELEASERS: {
         "image": ("container", "Build the CI image, or pin its digest."),
+        "release": ("upload", "Show or withdraw a release, or unstage files."),
     },
     "For any wheel": {
         "repair": ("wheels", "Run `auditwheel repair`, faster."),

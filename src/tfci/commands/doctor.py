@@ -17,29 +17,29 @@ from tfci.runner import health, preflight
 from tfci.runner.health import Answer
 from tfci.runner.session import job_environment
 
-_PATIENCE_SECONDS = 2
+_TIMEOUT_SECONDS = 2
 
 
 def examine(name: str, config: Config) -> list[Answer]:
     job = require_job(name, self_contained=False)
     plan = job.plan(config) if job.planner else Plan(job.name, ())
-    questions: list[Callable[[], Iterable[Answer]]] = [
+    checks: list[Callable[[], Iterable[Answer]]] = [
         partial(preflight.cheap_answers, plan, config, thorough=True),
         partial(_upload_credentials, config),
     ]
-    if job == UPLOAD:
-        questions.append(lambda: [preflight.staging_credentials(config)])
+    if job == UPLOAD and config.settings.artifact_staging_gcs_uri:
+        checks.append(lambda: [preflight.staging_credentials(config)])
     if plan.has(StartContainer):
-        questions.append(partial(health.engine, config))
+        checks.append(partial(health.engine, config))
     if plan.has(Bazel, "host"):
-        questions.append(lambda: [health.bazel_version(config.root)])
+        checks.append(lambda: [health.bazel_version(config.root)])
     builds = [s.command for s in plan.steps() if isinstance(s, Bazel) and s.command.builds]
     flags = expanded_flags(config.root, builds[0], "remote_") if builds else []
     for flag in ("remote_cache", "remote_executor"):
         if url := value_of(flag, flags):
-            questions.append(partial(_endpoint, flag.replace("_", " "), url))
-    with job_environment(config), ThreadPoolExecutor(len(questions)) as pool:
-        groups = pool.map(lambda ask: list(ask()), questions)
+            checks.append(partial(_endpoint, flag.replace("_", " "), url))
+    with job_environment(config), ThreadPoolExecutor(len(checks)) as pool:
+        groups = pool.map(lambda check: list(check()), checks)
         return [answer for group in groups for answer in group]
 
 
@@ -50,16 +50,19 @@ def _upload_credentials(config: Config) -> Iterator[Answer]:
         if settings.artifact_final_pypi_enable
         else {}
     )
-    if settings.artifact_final_gar_enable:
+    if settings.uploads_to_second_index:
         indexes["second index login"] = settings.artifact_final_gar_args
     if not (indexes or settings.artifact_final_gcs_enable):
         return
-    from tfci.release.bucket.credentials import check_credentials, check_index_credentials
+    from tfci.release.bucket.credentials import (
+        check_credentials,
+        check_index_credentials,
+        key_file_of,
+    )
 
     findings = {name: check_index_credentials(args, config.root) for name, args in indexes.items()}
     if settings.artifact_final_gcs_enable:
-        key = settings.artifact_final_gcs_sa_path
-        findings["release credentials"] = check_credentials(key and str(config.root / key))
+        findings["release credentials"] = check_credentials(key_file_of(settings))
     for name, problems in findings.items():
         yield from (Answer(name, "error", problem.reason, problem.fix) for problem in problems)
         if not problems:
@@ -69,19 +72,19 @@ def _upload_credentials(config: Config) -> Iterator[Answer]:
 def _endpoint(name: str, url: str) -> list[Answer]:
     try:
         # Bazel takes an address with no scheme for gRPC over TLS.
-        said = _greet(url if "://" in url or url.startswith("unix:") else f"grpcs://{url}")
+        accepted = _probe(url if "://" in url or url.startswith("unix:") else f"grpcs://{url}")
     except (OSError, HTTPException, ValueError) as error:
         fix = "Check the address and the network, or take that env out of the list."
         return [Answer(name, "error", f"{url} does not answer: {error}", fix)]
-    return [Answer(name, "ok", f"{url} accepts {said}")]
+    return [Answer(name, "ok", f"{url} accepts {accepted}")]
 
 
-def _greet(url: str) -> str:
+def _probe(url: str) -> str:
     parts = urlsplit(url)
     host, secure = parts.hostname or "", parts.scheme.endswith("s")
     if parts.scheme.startswith("http"):
         kind = HTTPSConnection if secure else HTTPConnection
-        with closing(kind(host, parts.port, timeout=_PATIENCE_SECONDS)) as connection:
+        with closing(kind(host, parts.port, timeout=_TIMEOUT_SECONDS)) as connection:
             connection.request("GET", f"{parts.path.rstrip('/')}/ac/{'0' * 64}")
             status = connection.getresponse().status
         if status >= 500:
@@ -91,5 +94,5 @@ def _greet(url: str) -> str:
         with socket.socket(socket.AF_UNIX) as link:
             link.connect(parts.path)
     else:
-        socket.create_connection((host, parts.port or 443), _PATIENCE_SECONDS).close()
+        socket.create_connection((host, parts.port or 443), _TIMEOUT_SECONDS).close()
     return "connections"

@@ -3,91 +3,121 @@
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tfci.config.load import Config
 from tfci.config.matrix import declared_cells
-from tfci.errors import GateError
+from tfci.config.versions import declared_versions
+from tfci.errors import GateError, UsageError
+from tfci.files import write_atomically
 from tfci.findings import Finding, judge
-from tfci.git import head_commit
+from tfci.masking import mask_data
 from tfci.plan import Plan
-from tfci.release.gate.review import Policy, Review, review_release
-from tfci.release.manifest import FILE_NAME as MANIFEST_NAME
-from tfci.release.manifest import describe_release, write_manifest
+from tfci.release.formats import encode
+from tfci.release.gate.checking import review_release
+from tfci.release.gate.review import Request, Review
+from tfci.release.manifest import MANIFEST, read_manifest
 from tfci.release.progress import lines_to
 from tfci.release.publishing import Publication
+from tfci.release.sources import LocalFiles
 from tfci.release.steps import Check, ReleaseStage
+from tfci.release.verdict import Outcome, verdict_of
 from tfci.report import release as report
 from tfci.report import terminal
 from tfci.report.plans import plan_json
 from tfci.runner import log
+from tfci.runner.inventory import inventory_of
+from tfci.runner.outputs import Outputs
 from tfci.runner.session import job_environment, session
 from tfci.waivers import read_waivers
 
 
-def prepare(config: Config, matrix: Sequence[str], waive: Sequence[str], overwrite: bool) -> Policy:
+def prepare(
+    config: Config,
+    files: Sequence[Path],
+    *,
+    matrix: Sequence[str],
+    waive: Sequence[str],
+    previous: Sequence[Path],
+    overwrite: bool,
+    dry_run: bool,
+) -> Request:
     """Check the command line and the declared table."""
     waivers = read_waivers(waive, config.settings.waive)
-    declared = declared_cells(matrix or config.settings.release_matrix, config.root)
-    return Policy(
-        declared=declared,
+    if config.output_dir / MANIFEST in map(Path.resolve, previous) and not dry_run:
+        raise UsageError(
+            f"--previous names {config.output_dir / MANIFEST}, which this run replaces.",
+            "Copy it to another folder, and name the copy.",
+        )
+    return Request(
+        local=LocalFiles(files, inventory_of(config.root).evidence) if files else None,
+        declared=declared_cells(matrix or config.settings.release_matrix, config.root),
         waivers=waivers,
         overwrite=overwrite,
-        install_indexes=config.settings.release_install_indexes,
+        previous=[read_manifest(path) for path in previous],
+        checkout_versions=declared_versions(config),
+        dry_run=dry_run,
     )
 
 
-def publish(config: Config, policy: Policy, as_json: bool) -> None:
+def publish(config: Config, request: Request, as_json: bool) -> None:
     with session("upload", config, as_json) as run, _workspace() as workspace:
-        say = lines_to(run.log)
+        _set_manifest_aside(run.outputs)
+        say, details = lines_to(run.log), run.record.details
+
+        def show(findings: list[Finding]) -> None:
+            run.record.findings += findings
+            run.run_log.keep(log.encode(report.as_text(review.table, findings)))
+            if not as_json:
+                report.print_review(review.table, findings)
+
         with run.stage("gate", fold=False):
-            review = review_release(config.settings, policy, Path(workspace), say)
-            run.record.details.update(_details(review))
-
-            def show(findings: list[Finding]) -> None:
-                run.record.findings += findings
-                run.run_log.keep(log.encode(report.as_text(review.table, findings)))
-                if not as_json:
-                    report.print_review(review.table, findings)
-
-            _judge(review, policy, show)
+            review = review_release(config.settings, request, Path(workspace), say)
+            details.update(_details(review, None, "refused"))
+            _judge(review, request, show)
             publication = Publication(review, say)
-        for action in publication.actions():
-            with run.stage(action.stage.name):
-                action.perform()
-        manifest = describe_release(review, publication.latest, head_commit(config.root))
-        run.outputs.make_room(config.output_dir / MANIFEST_NAME)
-        run.outputs.add(write_manifest(manifest, config.output_dir))
-        run.record.details["manifest"] = manifest
+        outcome: Outcome = "failed"
+        try:
+            for action in publication.actions:
+                with run.stage(action.stage.name):
+                    action.perform()
+            outcome = "published"
+        finally:
+            details.update(_details(review, publication, outcome))
+        details["manifest"] = mask_data(publication.local_manifest().model_dump())
+        write_atomically(config.output_dir / MANIFEST, encode(details["manifest"]).decode())
+        run.outputs.add(config.output_dir / MANIFEST)
 
 
-def rehearse(config: Config, policy: Policy, as_json: bool) -> None:
-    say = partial(terminal.say, stderr=True)
+def dry_run(config: Config, request: Request, as_json: bool) -> None:
+    say = report.print_progress
     with job_environment(config), _workspace() as workspace:
-        review = review_release(config.settings, policy, Path(workspace), say)
-    refusal = None
+        review = review_release(config.settings, request, Path(workspace), say)
+    publication = refusal = None
     try:
-        _judge(review, policy, lambda _: None)
+        _judge(review, request, lambda _: None)
+        publication = Publication(review, say)
     except GateError as error:
         refusal = error
-    stages = [ReleaseStage("gate", (Check(source=config.settings.artifact_staging_gcs_uri),))]
-    if not refusal:
-        stages += [action.stage for action in Publication(review, say).actions()]
+    stages = [action.stage for action in publication.actions] if publication else []
+    details = _details(review, publication, "refused" if refusal else "planned")
     if as_json:
+        source = request.local.place if request.local else config.settings.artifact_staging_gcs_uri
+        gate = ReleaseStage("gate", [Check(source=source)])
         terminal.print_json(
             {
                 **plan_json(Plan("upload", ()), config),
-                "stages": [stage.as_json() for stage in stages],
+                "stages": [stage.as_json() for stage in (gate, *stages)],
                 "findings": [asdict(finding) for finding in review.findings],
-                "details": _details(review),
+                "details": details,
                 "exit_code": refusal.exit_code if refusal else 0,
             }
         )
     else:
         report.print_review(review.table, review.findings)
-        report.print_stages(stages[1:])
+        report.print_stages(stages if review.surveys else [])
+        terminal.say("\n".join(details["conclusion"]))
     if refusal:
         raise refusal
 
@@ -96,15 +126,28 @@ def _workspace() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tfci-release-")
 
 
-def _details(review: Review) -> dict[str, Any]:
-    version = review.contents.version
-    return {"version": version and str(version), "table": list(map(asdict, review.table))}
+def _set_manifest_aside(outputs: Outputs) -> None:
+    """Rename the last release's manifest, which would pass for this run's if this one fails."""
+    path, aside = outputs.folder / MANIFEST, outputs.folder / f"earlier-{MANIFEST}"
+    outputs.make_room(path)
+    if path.exists():
+        outputs.make_room(aside)
+        outputs.register(path.replace(aside))
 
 
-def _judge(review: Review, policy: Policy, show: Callable[[list[Finding]], None]) -> None:
+def _details(review: Review, publication: Publication | None, outcome: Outcome) -> dict[str, Any]:
+    verdict = verdict_of(review, publication, outcome)
+    return {
+        "version": str(review.selection.version or "") or None,
+        "table": list(map(asdict, review.table)),
+        "verdict": asdict(verdict),
+        "conclusion": report.verdict_lines(verdict),
+    }
+
+
+def _judge(review: Review, request: Request, show: Callable[[list[Finding]], None]) -> None:
     def keep_and_show(findings: list[Finding]) -> None:
         review.findings = findings
         show(findings)
 
-    what = "Nothing was written, as the release"
-    judge(what, review.findings, policy.waivers, keep_and_show, GateError)
+    judge("The release", review.findings, request.waivers, keep_and_show, GateError)

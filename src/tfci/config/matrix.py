@@ -25,6 +25,10 @@ class Cell:
     gpu: bool
     projects: tuple[str, ...]
     """The canonical names of its wheels. Empty if the settings do not say."""
+    repair_tag: str = ""
+    """The platform tag that its wheel is repaired to, if it is."""
+    installer_tags: tuple[str, ...] = ()
+    """For a cell that makes installer wheels, their tags."""
 
 
 def expand(patterns: Sequence[str], root: Path) -> list[str]:
@@ -52,8 +56,8 @@ def expand(patterns: Sequence[str], root: Path) -> list[str]:
     return cells
 
 
-def _clues(config: Config) -> str:
-    """No setting names the platform, but every platform env spells it in these."""
+def _platform_hints(config: Config) -> str:
+    """Join the settings in which every platform env names its platform."""
     settings = config.settings
     prefix = settings.bazel_target_selecting_config_prefix
     return f"{settings.lib_suffix} {settings.whl_audit_plat} {prefix}"
@@ -62,11 +66,13 @@ def _clues(config: Config) -> str:
 def target_system(config: Config) -> System | None:
     """The system that the platform env builds on, if there is one."""
     marks: dict[System, str] = {"windows": "windows", "macos": "darwin|macos", "linux": "linux"}
-    return next((system for system, mark in marks.items() if re.search(mark, _clues(config))), None)
+    return next(
+        (system for system, mark in marks.items() if re.search(mark, _platform_hints(config))), None
+    )
 
 
 def builds_for_gpu(config: Config) -> bool:
-    """Upstream's rule, except that a folder's name cannot turn it on."""
+    """Look for `gpu` or `cuda` in Bazel's flags, as upstream does, but not in their paths."""
     arguments = split_arguments(config.settings.bazel_common_args)
     flags = (argument.text for argument in arguments if "/" not in argument.value)
     return any(re.search("gpu|cuda", flag) for flag in flags)
@@ -83,13 +89,18 @@ def describe(config: Config) -> Cell:
     names += settings.build_pip_package_additional_wheel_names if names else ()
     if settings.nightly_update_version_enable:
         names = [name.replace("tensorflow", "tf_nightly") for name in names]
+    installer_tags = settings.installer_whl_tags if settings.installer_whl_enable else ()
+    if installer_tags:
+        names = settings.installer_whl_project_name.split()
     return Cell(
         tfci=",".join(config.envs),
         python=settings.python_version,
         system=target_system(config) or config.host,
-        arch="arm64" if re.search("arm64|aarch64", _clues(config)) else "x86_64",
+        arch="arm64" if re.search("arm64|aarch64", _platform_hints(config)) else "x86_64",
         gpu=builds_for_gpu(config),
         projects=tuple(canonicalize_name(name) for name in names),
+        repair_tag=settings.whl_audit_plat if settings.whl_audit_enable else "",
+        installer_tags=installer_tags,
     )
 
 
@@ -132,7 +143,12 @@ def for_each_cell(cells: Sequence[str], work: Callable[[str], T]) -> list[T]:
 def declared_cells(patterns: Sequence[str], root: Path) -> list[Cell]:
     def declare(envs: str) -> Cell:
         config = load_config(envs, root)
-        config.require_python()
-        return describe(config)
+        if not (cell := describe(config)).installer_tags:
+            config.require_python()
+        for tag in cell.installer_tags:
+            if tag.count("-") != 2:
+                cause = f"TFCI_INSTALLER_WHL_TAGS holds {tag}, which is not a wheel tag."
+                raise SettingsError(cause, "Write PYTHON-ABI-PLATFORM.")
+        return cell
 
     return for_each_cell(expand(patterns, root), declare) if patterns else []

@@ -39,6 +39,11 @@ def _words(text: str, info: ValidationInfo) -> tuple[str, ...]:
 
 
 Switch = Annotated[bool, BeforeValidator(_switch), Field(title="switch")]
+OptionalSwitch = Annotated[
+    bool | None,
+    BeforeValidator(lambda text: _switch(text) if text else None),
+    Field(title="switch"),
+]
 Words = Annotated[tuple[str, ...], BeforeValidator(_words), Field(title="words")]
 Text = Annotated[str, Field(title="text")]
 Size = Annotated[
@@ -59,6 +64,7 @@ PythonVersion = Annotated[
     Field(title="version"),
 ]
 NumpyVersion = Annotated[str, BeforeValidator(_matching("[12]", "1 or 2")), Field(title="1 or 2")]
+Date = Annotated[str, BeforeValidator(_matching(r"\d{8}", "YYYYMMDD")), Field(title="YYYYMMDD")]
 Count = Annotated[
     int,
     BeforeValidator(lambda text: int(_matching(r"\d", "a number from 0 to 9")(text) or 0)),
@@ -77,13 +83,15 @@ class Settings(BaseModel):
 
     artifact_base_uri: BucketUri = _about("The built-in upload envs stage and publish under it.")
     artifact_final_gar_args: Words = _about("twine's arguments for the second index.")
-    artifact_final_gar_enable: Switch = _about("Upload to the second index.")
+    artifact_final_gar_enable: OptionalSwitch = _about(
+        "Upload to the second index. Empty means on if it has arguments and the first is on."
+    )
     artifact_final_gar_simple_url: Text = _about("The second index's simple API, if not derived.")
     artifact_final_gcs_enable: Switch = _about("Publish to the final and latest URIs.")
     artifact_final_gcs_sa_path: Text = _about("Key file that writes releases; else the defaults.")
     artifact_final_gcs_uri: BucketUri = _about("The folder that holds one folder per version.")
     artifact_final_pypi_args: Words = _about("twine's arguments for the index.")
-    artifact_final_pypi_enable: Switch = _about("Upload wheels to the index.")
+    artifact_final_pypi_enable: Switch = _about("Upload wheels and sdists to the index.")
     artifact_final_pypi_file_limit: Size = _about("The index's limit for one file.")
     artifact_final_pypi_project_limit: Size = _about("The index's quota for one project.")
     artifact_final_pypi_simple_url: Text = _about("The index's simple API, if not derived.")
@@ -143,8 +151,13 @@ class Settings(BaseModel):
     pycpp_swap_to_build_enable: Switch = _about("Build the tests without running them.")
     python_verify_pip_install_args: Words = _about("pip's arguments in the install test.")
     python_version: PythonVersion = _about("The Python to build for and to install with.")
+    release_extra_files: Words = _about("Patterns of other files that `upload` may publish.")
     release_install_indexes: Words = _about("More simple APIs that users install from.")
     release_matrix: Words = _about("Patterns of the cells that `upload` must find.")
+    release_nightly_date: Date = _about(
+        "The built-in nightly env's date; else the commit's, in UTC."
+    )
+    release_require_receipts: Switch = _about("Make `upload` refuse files with no receipt.")
     remote_cache_url: Text = _about("The HTTP or gRPC cache of the built-in cache envs.")
     remote_executor_url: Text = _about("The cluster of the built-in `rbe` env.")
     waive: Words = _about("Ids of findings and gate rules to accept.")
@@ -162,6 +175,13 @@ class Settings(BaseModel):
     @property
     def in_container(self) -> bool:
         return self.docker_enable and self.github_actions != "true"
+
+    @property
+    def uploads_to_second_index(self) -> bool:
+        """Upstream has no switch for it, and uploads there whenever it uploads to the first."""
+        if self.artifact_final_gar_enable is not None:
+            return self.artifact_final_gar_enable
+        return self.artifact_final_pypi_enable and bool(self.artifact_final_gar_args)
 
 
 def variable_of(field: str) -> str:

@@ -1,10 +1,31 @@
-"""The `TF_VER_*` values that upstream derives from a TensorFlow checkout."""
+"""The version that a checkout declares, and the `TF_VER_*` values that upstream derives."""
 
 import re
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from tfci.config.bash import run_bash, variables_in
 from tfci.config.load import Config
 from tfci.upstream import GET_VERSIONS, VERSION_NUMBER_FILE
+
+if TYPE_CHECKING:
+    from packaging.version import Version
+
+
+def declared_versions(config: Config) -> dict[str, "Version"]:
+    """Return pyproject.toml's version by its project, and TensorFlow's under an empty name."""
+    import tomllib  # `tfci env` imports this module, and needs none of these.
+
+    from packaging.utils import canonicalize_name
+    from packaging.version import Version
+
+    versions: dict[str, Version] = {}
+    with suppress(KeyError, ValueError):
+        versions[""] = Version(read_versions(config)["TF_VER_PYTHON"])
+    with suppress(OSError, KeyError, TypeError, ValueError):
+        project = tomllib.loads((config.root / "pyproject.toml").read_text("utf-8"))["project"]
+        versions[canonicalize_name(str(project["name"]))] = Version(str(project["version"]))
+    return versions
 
 
 def read_versions(config: Config) -> dict[str, str]:

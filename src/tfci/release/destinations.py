@@ -1,7 +1,7 @@
 """Where a release comes from and goes to, and whether that is safe."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tfci.config.settings import Settings, variable_of
@@ -15,6 +15,10 @@ from tfci.release.progress import Say
 
 FIRST_INDEX, SECOND_INDEX = "index", "second-index"
 _STAGING, _FINAL, _LATEST = (f"artifact_{kind}_gcs_uri" for kind in ("staging", "final", "latest"))
+_ENABLE_ONE = (
+    "For PyPI, set TFCI_ARTIFACT_FINAL_PYPI_ENABLE=1; the release is then also compared with what "
+    "is published there. For a bucket, add an upload env such as versions_upload."
+)
 
 
 @dataclass(frozen=True)
@@ -24,21 +28,40 @@ class Destinations:
     staging: Folder | None
     final: Folder | None
     latest: Folder | None
-    indexes: dict[str, Index]
+    indexes: dict[str, Index] = field(default_factory=dict)
 
 
-def read_destinations(settings: Settings, say: Say) -> tuple[Destinations, list[Finding]]:
+def read_destinations(
+    settings: Settings, say: Say, *, from_staging: bool = True, is_only_a_check: bool = False
+) -> tuple[Destinations, list[Finding]]:
+    places, findings = read_folders(settings, needs_staging=from_staging)
+    indexes, index_findings = read_indexes(settings, say)
+    lacks = [
+        rules.INDEX_LOGIN.broken(index.twine.url, problem)
+        for index in indexes.values()
+        if (problem := login_problem(index.twine))
+    ]
+    if not (settings.artifact_final_gcs_enable or indexes or index_findings):
+        found = rules.DESTINATION.broken("TFCI_ARTIFACT_FINAL_*_ENABLE", "none is 1")
+        lacks.append(replace(found, fix=_ENABLE_ONE))
+    if is_only_a_check:
+        lacks = [replace(found, severity="warning") for found in lacks]
+    staging = places.staging if from_staging else None
+    return replace(places, staging=staging, indexes=indexes), findings + index_findings + lacks
+
+
+def read_folders(settings: Settings, *, needs_staging: bool) -> tuple[Destinations, list[Finding]]:
     findings: list[Finding] = []
 
-    def folder(field: str) -> Folder | None:
+    def folder(name: str) -> Folder | None:
         try:
-            return Folder.parse(getattr(settings, field))
+            return Folder.parse(getattr(settings, name))
         except ValueError as error:
-            findings.append(rules.DESTINATION.broken(variable_of(field), str(error)))
+            findings.append(rules.DESTINATION.broken(variable_of(name), str(error)))
             return None
 
     to_bucket = settings.artifact_final_gcs_enable
-    staging = folder(_STAGING)
+    staging = folder(_STAGING) if needs_staging or settings.artifact_staging_gcs_uri else None
     final = folder(_FINAL) if to_bucket else None
     latest = folder(_LATEST) if to_bucket and settings.artifact_latest_gcs_uri else None
     if staging and final and (reason := _staging_overlap(staging, final)):
@@ -47,10 +70,7 @@ def read_destinations(settings: Settings, say: Say) -> tuple[Destinations, list[
     if latest and (reason := next(_dangers_of_mirror(latest, staging, final), None)):
         findings.append(rules.UNSAFE_DELETE.broken(str(latest), reason))
         latest = None
-    if not (to_bucket or settings.artifact_final_pypi_enable or settings.artifact_final_gar_enable):
-        findings.append(rules.DESTINATION.broken("TFCI_ARTIFACT_FINAL_*_ENABLE", "none is 1"))
-    indexes, index_findings = _indexes(settings, say)
-    return Destinations(staging, final, latest, indexes), findings + index_findings
+    return Destinations(staging, final, latest), findings
 
 
 def _staging_overlap(staging: Folder, final: Folder) -> str | None:
@@ -76,11 +96,14 @@ def _dangers_of_mirror(
             yield f"{above} is named like a version's folder"
 
 
-def _indexes(settings: Settings, say: Say) -> tuple[dict[str, Index], list[Finding]]:
+def read_indexes(settings: Settings, say: Say) -> tuple[dict[str, Index], list[Finding]]:
     indexes: dict[str, Index] = {}
     findings = []
-    for role, stem in ((FIRST_INDEX, "artifact_final_pypi"), (SECOND_INDEX, "artifact_final_gar")):
-        if not getattr(settings, f"{stem}_enable"):
+    for role, stem, is_enabled in (
+        (FIRST_INDEX, "artifact_final_pypi", settings.artifact_final_pypi_enable),
+        (SECOND_INDEX, "artifact_final_gar", settings.uploads_to_second_index),
+    ):
+        if not is_enabled:
             continue
         variable = variable_of(f"{stem}_args")
         try:
@@ -91,7 +114,5 @@ def _indexes(settings: Settings, say: Say) -> tuple[dict[str, Index], list[Findi
         if any(twine.url.rstrip("/") == other.twine.url.rstrip("/") for other in indexes.values()):
             findings.append(rules.DESTINATION.broken(variable, f"both indexes are {twine.url}"))
             continue
-        if problem := login_problem(twine):
-            findings.append(rules.INDEX_LOGIN.broken(twine.url, problem))
         indexes[role] = Index(twine, getattr(settings, f"{stem}_simple_url"), say)
     return indexes, findings

@@ -1,11 +1,12 @@
-"""What a wheel's name says: its project, its version, and the Pythons and platforms it serves."""
+"""What a distribution's name says: its project, its version, and its Pythons and platforms."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from packaging.tags import Tag
-from packaging.utils import parse_wheel_filename
+from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from tfci.wheels.platforms import parse_platform
@@ -25,7 +26,12 @@ class Target:
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
 
+    def fills(self, cell: "Target") -> bool:
+        """Say whether such a wheel counts for the cell. A pure one does not for a platform's."""
+        return self.covers(cell) and self.platform == cell.platform
+
     def covers(self, other: "Target") -> bool:
+        """Say whether such a wheel installs there."""
         is_later = (
             self.python.endswith("+")
             and re.fullmatch(r"[\d.]+\+?", other.python) is not None
@@ -40,28 +46,50 @@ def python_order(python: str) -> tuple[list[int], str]:
 
 
 @dataclass(frozen=True)
-class WheelName:
+class DistName:
     file: str
     project: str
     version: Version
     tags: frozenset[Tag]
+    """Empty for a source distribution."""
 
     @property
+    def is_wheel(self) -> bool:
+        return bool(self.tags)
+
+    @cached_property
     def targets(self) -> set[Target]:
-        return {Target(_python(tag), where) for tag in self.tags for where in _platforms(tag)}
+        return targets_of(self.tags)
 
 
-def wheel_named(file: str) -> WheelName | None:
-    """None for anything but a well-named wheel at the top of a folder."""
+def dist_named(file: str) -> DistName | None:
+    """Read the name of a wheel or a source distribution that lies at the top of a folder."""
+    if "/" in file:
+        return None
     try:
+        if file.endswith(".tar.gz"):
+            return DistName(file, *parse_sdist_filename(file), frozenset())
         project, version, _, tags = parse_wheel_filename(file)
     except ValueError:
         return None
-    return None if "/" in file else WheelName(file, project, version, tags)
+    return DistName(file, project, version, tags)
 
 
-def wheels_among(files: Iterable[str]) -> list[WheelName]:
-    return [wheel for wheel in map(wheel_named, files) if wheel]
+def dists_among(files: Iterable[str]) -> list[DistName]:
+    return [dist for dist in map(dist_named, files) if dist]
+
+
+def wheels_among(files: Iterable[str]) -> list[DistName]:
+    return [dist for dist in dists_among(files) if dist.is_wheel]
+
+
+def versions_among(files: Collection[str]) -> set[Version]:
+    """Go by the wheels where there are any, as other archives can be named like an sdist."""
+    return {dist.version for dist in wheels_among(files) or dists_among(files)}
+
+
+def targets_of(tags: Iterable[Tag]) -> set[Target]:
+    return {Target(_python(tag), where) for tag in tags for where in platforms_of(tag.platform)}
 
 
 def _python(tag: Tag) -> str:
@@ -76,9 +104,9 @@ def _python(tag: Tag) -> str:
     return f"{major}.{minor}{'t' if tag.abi.endswith('t') else ''}"
 
 
-def _platforms(tag: Tag) -> list[str]:
-    platform = parse_platform(tag.platform)
-    if not platform or tag.platform == "win32":
-        return [tag.platform]
+def platforms_of(tag: str) -> list[str]:
+    platform = parse_platform(tag)
+    if not platform or tag == "win32":
+        return [tag]
     system = platform.family if platform.family == "musllinux" else platform.system
     return [f"{system}-{name.replace('aarch64', 'arm64')}" for name in platform.architectures]

@@ -32,11 +32,22 @@ def cheap_answers(plan: Plan, config: Config, *, thorough: bool = False) -> Iter
 
 
 def staging_credentials(config: Config) -> Answer:
-    from tfci.release.bucket.credentials import check_credentials
+    """Check now that staging will work, and not after hours of building."""
+    from tfci.errors import SettingsError, TransferError
+    from tfci.release.bucket.staging import check_staging_access
+    from tfci.release.bucket.storage import Denied
 
-    for finding in check_credentials(""):
-        return Answer("staging credentials", "error", finding.reason, finding.fix)
-    return Answer("staging credentials", "ok", "accepted")
+    name, uri = "staging credentials", config.settings.artifact_staging_gcs_uri
+    grant = "Grant the identity Storage Object Creator and Storage Object Viewer on the bucket."
+    try:
+        lacking = check_staging_access(uri)
+    except (SettingsError, TransferError) as error:
+        return Answer(name, "error", error.cause, grant if isinstance(error, Denied) else error.fix)
+    if lacking:  # A grant for only some folders does not show at the bucket, and may still do.
+        return Answer(
+            name, "warning", f"On {uri} the identity may lack {' and '.join(lacking)}.", grant
+        )
+    return Answer(name, "ok", "accepted")
 
 
 def _stop_or_warn(answers: Iterable[Answer]) -> list[str]:

@@ -1,9 +1,9 @@
 import random
 
-from tfci.release.contents import Wheel
+from tfci.release.contents import Dist
 from tfci.release.gate.dependencies import declared
 from tfci.release.index.uploading import waves
-from tfci.release.targets import wheel_named
+from tfci.release.targets import dist_named
 
 SPELLINGS = [
     ["ml_dtypes<1,>=0.5", "ML-dtypes (>=0.5, <1)", "ml.dtypes >=0.5,<1"],
@@ -24,7 +24,7 @@ def test_spelling_and_order_make_no_difference_but_content_does():
 
 def order(**requirements):
     wheels = [
-        Wheel(wheel_named(f"{project}-1.0-py3-none-any.whl"), None, {"requires_dist": lines})
+        Dist(dist_named(f"{project}-1.0-py3-none-any.whl"), None, {"requires_dist": lines})
         for project, lines in requirements.items()
     ]
     return [[wheel.name.project for wheel in wave] for wave in waves(wheels)]

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from tfci.config.load import load_config
 from tfci.config.settings import Settings
 from tfci.release.destinations import read_destinations
 
@@ -39,6 +40,35 @@ def read(
 )
 def test_arrangements(uris, expected):
     assert read(**uris)[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("first", "switch", "arguments", "expected"),
+    [
+        ("1", "", "-r gar", True),
+        ("1", "0", "-r gar", False),
+        ("1", "", "", False),
+        ("", "", "-r gar", False),
+        ("", "1", "", True),
+    ],
+)
+def test_the_second_index_follows_upstreams_condition_unless_its_switch_is_set(
+    first, switch, arguments, expected
+):
+    settings = Settings(
+        artifact_final_pypi_enable=first,
+        artifact_final_gar_enable=switch,
+        artifact_final_gar_args=arguments,
+    )
+    assert settings.uploads_to_second_index is expected
+
+
+def test_no_upload_stops_both_indexes(tmp_path):
+    (tmp_path / "both").write_text(
+        "TFCI_ARTIFACT_FINAL_PYPI_ENABLE=1 TFCI_ARTIFACT_FINAL_GAR_ARGS=-rgar"
+    )
+    assert load_config("both", tmp_path).settings.uploads_to_second_index
+    assert not load_config("both,no_upload", tmp_path).settings.uploads_to_second_index
 
 
 def test_nothing_enabled_is_refused():

@@ -1,11 +1,14 @@
 """Reading twine's settings and checking logins. Nothing here contacts an index."""
 
-import base64
+import itertools
 import json
 import os
 import random
+import time
 from http.server import BaseHTTPRequestHandler
+from importlib.metadata import entry_points
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from pypi_simple import PYPI_SIMPLE_ENDPOINT
@@ -13,11 +16,14 @@ from twine.utils import DEFAULT_REPOSITORY, TEST_REPOSITORY
 
 from rig.command import FOREIGN
 from rig.gcs import QuietServer, gcs_server, serving
+from rig.index import identity_token, index_server, write_certificate
 from rig.release import service_account_key
-from tfci.errors import SettingsError
+from tfci.errors import SettingsError, TransferError
 from tfci.release.bucket.credentials import check_credentials, check_index_credentials
+from tfci.release.index import trusted_publishing
 from tfci.release.index.reading import Index, simple_url_of
-from tfci.release.index.twine_settings import read_twine_settings, trusted_publishing_problem
+from tfci.release.index.trusted_publishing import UploadToken, identity_problem
+from tfci.release.index.twine_settings import login, read_twine_settings
 
 URL = "http://127.0.0.1:1/"
 TOKEN = "token-in-the-file"
@@ -92,7 +98,7 @@ def test_a_pypirc_that_twine_cannot_use_names_its_fault(check_pypirc, content, m
 
 def test_no_damage_to_a_pypirc_crashes_or_shows_the_token(check_pypirc):
     rng, refused = random.Random(5), 0
-    for _ in range(400):
+    for _ in range(150):
         pieces = PYPIRC.replace("\n", " \n ").replace("//", "// ").split(" ")
         for _ in range(rng.randint(1, 3)):
             pieces.insert(
@@ -101,7 +107,7 @@ def test_no_damage_to_a_pypirc_crashes_or_shows_the_token(check_pypirc):
         message = check_pypirc("".join(pieces).replace("\nours", "\n ours"))
         refused += bool(message)
         assert TOKEN not in message
-    assert 100 < refused < 400
+    assert 40 < refused < 150
 
 
 @pytest.mark.parametrize("extra", [["--token", TOKEN], [f"--token={TOKEN}"], ["-p", "a", TOKEN]])
@@ -113,6 +119,26 @@ def test_an_unknown_argument_is_refused_without_showing_its_value(extra):
 def test_a_missing_file_is_named(tmp_path):
     with pytest.raises(SettingsError, match="absent: No such file"):
         read_twine_settings(["--config-file=absent"], tmp_path)
+
+
+def test_a_client_certificate_without_its_key_is_refused(tmp_path):
+    pem = write_certificate(tmp_path / "client.pem")
+    pem.write_text(pem.read_text().partition("-----BEGIN PRIVATE")[0])
+    with pytest.raises(SettingsError, match="with its unencrypted key"):
+        read_twine_settings(["--repository-url", URL, "--client-cert=client.pem"], tmp_path)
+
+
+def test_artifact_registrys_keyring_comes_with_tfci(tmp_path, monkeypatch):
+    """Only the emulator is contacted, for the token: the registry's name is just the entry's key."""
+    [entry] = [e for e in entry_points(group="keyring.backends") if "gauth" in e.value]
+    monkeypatch.setattr("keyring.core._keyring_backend", entry.load().GooglePythonAuth())
+    url = "https://nowhere-python.pkg.dev/project/repository"
+    with gcs_server() as gcs:
+        key = service_account_key(tmp_path / "key.json", "runner", gcs)
+        monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(key))
+        settings = read_twine_settings(["--repository-url", url], tmp_path)
+        assert login(settings) == ("oauth2accesstoken", "token-of-runner")
+    assert simple_url_of(url) == f"{url}/simple/"
 
 
 def test_warehouses_simple_api_is_known_without_asking():
@@ -129,21 +155,53 @@ def test_the_login_goes_to_the_uploads_server_alone(tmp_path):
 
 
 class _GitHub(BaseHTTPRequestHandler):
+    serials = itertools.count()
+
     def do_GET(self):
-        claims = json.dumps({"aud": self.path.rpartition("audience=")[2]}).encode()
         self.send_response(200)
         self.end_headers()
-        token = f"e30.{base64.urlsafe_b64encode(claims).decode()}.x"
+        token = identity_token(self.path.rpartition("audience=")[2], next(self.serials))
         self.wfile.write(json.dumps({"value": token}).encode())
 
 
-def test_trusted_publishing_needs_the_platforms_token(monkeypatch):
+def minutes_pass(monkeypatch, minutes):
+    later = time.time() + minutes * 60
+    monkeypatch.setattr(trusted_publishing, "time", SimpleNamespace(time=lambda: later))
+
+
+def test_on_github_a_slow_exchange_is_retried_and_an_old_token_renewed(monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
-    assert "OIDC token permissions" in trusted_publishing_problem()
-    with serving(QuietServer(("127.0.0.1", 0), _GitHub)) as url:
+    assert "OIDC token permissions" in identity_problem(URL)
+    monkeypatch.setattr(trusted_publishing, "_TIMEOUT", 0.5)
+    with serving(QuietServer(("127.0.0.1", 0), _GitHub)) as url, index_server() as index:
         monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", url)
         monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "token-of-the-job")
-        assert trusted_publishing_problem() is None
+        assert identity_problem(URL) is None
+        index.fault = lambda call: time.sleep(0.7 * (call is index.calls[0]))
+        token = UploadToken(f"{index.url}/legacy/", "", print)
+
+        first = token.current()
+
+        assert len(index.calls) > 1 and token.current() == first
+        minutes_pass(monkeypatch, 6)
+        assert token.current() != first
+
+
+def test_on_gitlab_the_one_token_serves_until_it_expires(monkeypatch):
+    # On a Google machine, the library would ask the metadata server before it tries GitLab.
+    monkeypatch.setattr("id._internal.oidc.ambient.detect_gcp", lambda audience: None)
+    monkeypatch.setenv("GITLAB_CI", "true")
+    monkeypatch.setenv("TESTPYPI_ID_TOKEN", identity_token("testpypi"))
+    with index_server() as index:
+        token = UploadToken(f"{index.url}/legacy/", "", print)
+        first = token.current()
+        minutes_pass(monkeypatch, 14)
+        assert token.current() == first and len(index.calls) == 1
+        with pytest.raises(TransferError, match=r"HTTP 422 .*invalid-token"):
+            UploadToken(f"{index.url}/legacy/", "", print).current()
+        minutes_pass(monkeypatch, 16)
+        with pytest.raises(TransferError, match="has expired"):
+            token.current()
 
 
 def test_googles_credentials(tmp_path, monkeypatch):

@@ -1,7 +1,4 @@
-"""Finding credentials, and checking them without writing anything.
-
-Like the tools that they stand in for, these functions read `os.environ`.
-"""
+"""Finding credentials in `os.environ`, and checking them without writing anything."""
 
 import functools
 import json
@@ -15,6 +12,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
+from tfci.config.settings import Settings
 from tfci.errors import SettingsError, TransferError
 from tfci.findings import Finding
 from tfci.masking import add_secret
@@ -28,8 +26,14 @@ def uses_emulator() -> bool:
     return bool(os.environ.get("STORAGE_EMULATOR_HOST"))
 
 
+def key_file_of(settings: Settings) -> str:
+    """Return the key that writes releases, or "" for the default credentials."""
+    path = settings.artifact_final_gcs_sa_path
+    return str(Path(settings.git_dir, path)) if path and settings.artifact_final_gcs_enable else ""
+
+
 def google_credentials(key_file: str) -> Credentials:
-    """Those of the key file, or else Google's defaults, proven by fetching a token."""
+    """Load the key file, or else the default credentials, and test them by fetching a token."""
     if uses_emulator():
         return AnonymousCredentials()  # type: ignore[no-untyped-call]
     try:

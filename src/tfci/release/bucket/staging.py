@@ -3,18 +3,23 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from tfci.errors import SettingsError, TransferError, UsageError
 from tfci.evidence import Evidence
 from tfci.machine import Sink
 from tfci.release.bucket.checksums import LocalFile
-from tfci.release.bucket.credentials import google_credentials
+from tfci.release.bucket.credentials import google_credentials, uses_emulator
 from tfci.release.bucket.folders import Folder
-from tfci.release.bucket.storage import Changed, Listing, Slot, Storage
+from tfci.release.bucket.storage import Changed, Listing, Slot, Storage, Stored
+from tfci.release.formats import encode
 from tfci.release.parallel import each
-from tfci.release.progress import lines_to
+from tfci.release.progress import Say, lines_to
+from tfci.release.receipts import Receipt, Receipts, combined, masked, receipt_named
 from tfci.sizes import human
+
+_RECEIPT_ATTEMPTS = 5
 
 
 @dataclass(frozen=True)
@@ -30,7 +35,7 @@ class Staged:
 def stage_files(
     files: Mapping[Path, Evidence], uri: str, log: Sink, *, replace: bool = False
 ) -> list[Staged]:
-    """Upload each file under its own name. Nothing is sent if any name holds other bytes.
+    """Upload each file with its receipt. Nothing is sent if any name holds other bytes.
 
     Google's libraries read the credentials and the emulator's address from `os.environ`.
     """
@@ -42,10 +47,15 @@ def stage_files(
     if not replace and (taken := _taken(local, present)):
         raise _other_bytes(taken)
 
+    evidence = {path.name: masked(known) for path, known in files.items()}
+    receipts = Receipts(storage, present)
+
     def stage(file: LocalFile) -> Staged:
         name, size = file.path.name, file.checksum.size
         slot = present.get(name) or Slot(folder, name)
         created = name not in present or present[name].checksum != file.checksum
+        # The receipt goes first, so that a kill cannot leave a failed file without it.
+        _write_receipt(storage, folder, receipts, file, evidence[name])
         if created:
             try:
                 storage.upload(file, slot)
@@ -56,6 +66,68 @@ def stage_files(
 
     staged = {file.name: file for file in each(stage, local)}
     return [staged[path.name] for path in files]
+
+
+def _write_receipt(
+    storage: Storage, folder: Folder, receipts: Receipts, file: LocalFile, evidence: Evidence
+) -> None:
+    name, sha256 = file.path.name, file.sha256
+    for _ in range(_RECEIPT_ATTEMPTS):
+        earlier = receipts.evidence(name, sha256)
+        receipt = Receipt(
+            name=name, sha256=sha256, evidence=combined(earlier or Evidence(), evidence)
+        )
+        if receipt.evidence == earlier:
+            return None
+        slot = Slot(folder, receipts.next_name(name, sha256))
+        try:
+            return storage.write(encode(receipt.model_dump()), slot)
+        except Changed:  # Another job has just staged the same bytes.
+            receipts = Receipts(storage, storage.files(folder))
+    raise Changed(slot.uri)
+
+
+def find_staged(
+    storage: Storage, folder: Folder, patterns: Sequence[str]
+) -> tuple[list[Stored], list[Stored]]:
+    """Return the files that these names or shell patterns match, and the receipts to delete.
+
+    A receipt that records a failure stays, in case the same bytes are staged again.
+    """
+    listing = storage.files(folder)
+    owners = {name: found.file if (found := receipt_named(name)) else name for name in listing}
+    matched: set[str] = set()
+    for pattern in patterns:
+        names = {n for n, own in owners.items() if own == pattern or fnmatchcase(own, pattern)}
+        if not names:
+            raise UsageError(
+                f"No file in {folder} matches {pattern}. Nothing was removed.",
+                "List what is staged with `tfci release unstage --dry-run '*'`.",
+            )
+        matched |= names
+
+    files = [listing[name] for name in sorted(matched) if owners[name] == name]
+    receipts = Receipts(storage, {name: listing[name] for name in matched})
+    return files, receipts.without_failures()
+
+
+def unstage(
+    storage: Storage, files: Sequence[Stored], receipts: Sequence[Stored], say: Say
+) -> None:
+    def delete(file: Stored) -> None:
+        storage.delete(file)
+        say(f"deleted {file.uri}")
+
+    each(delete, files)
+    each(delete, receipts)
+
+
+def check_staging_access(uri: str) -> list[str]:
+    """List the folder, as staging will, and return the permissions that seem to be missing."""
+    folder, storage = _staging_folder(uri), Storage(google_credentials(""), lambda _: None)
+    storage.subfolders(folder)
+    needed = ["storage.objects.create", "storage.objects.get"]
+    return [] if uses_emulator() else storage.lacks(folder.bucket, needed)
 
 
 def _staging_folder(uri: str) -> Folder:

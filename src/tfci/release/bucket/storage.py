@@ -25,7 +25,7 @@ from tfci.errors import TransferError
 from tfci.machine import raise_if_stopped
 from tfci.release.bucket.checksums import Checksum, LocalFile
 from tfci.release.bucket.folders import Folder
-from tfci.release.parallel import Turn, each
+from tfci.release.parallel import each
 from tfci.release.progress import Say, meter
 from tfci.release.retries import ATTEMPTS, is_transient_status
 
@@ -158,17 +158,14 @@ class Storage:
     def write(self, content: bytes, slot: Slot) -> None:
         self._send(io.BytesIO(content), Checksum.of(content), slot)
 
-    def upload(self, file: LocalFile, slot: Slot, turn: Turn = lambda: None) -> None:
-        """Send a file, holding back its last chunk until its turn."""
+    def upload(self, file: LocalFile, slot: Slot) -> None:
         size = file.checksum.size
         moved = meter(f"uploading {slot.name}", size, self._say)
 
-        def before_sending(start: int, end: int) -> None:
+        def before_sending(start: int) -> None:
             moved(start)
             if file.path.stat().st_size != size:
                 raise TransferError(f"{file.path} changed while it was being sent.", "Run again.")
-            if end == size:
-                turn()
 
         with _Source(file.path, before_sending) as stream:
             self._send(stream, file.checksum, slot)
@@ -252,13 +249,13 @@ class Storage:
 
 
 class _Source(io.FileIO):
-    def __init__(self, path: Path, on_read: Callable[[int, int], None]) -> None:
+    def __init__(self, path: Path, on_read: Callable[[int], None]) -> None:
         super().__init__(path)
         self._on_read = on_read
 
     def read(self, size: int | None = -1, /) -> bytes:
         data = super().read(size)
-        self._on_read(self.tell() - len(data), self.tell())
+        self._on_read(self.tell() - len(data))
         return data
 
 

@@ -6,18 +6,21 @@ import sys
 import tempfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, urlsplit
 
+import requests
 import uv
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
 
 from tfci.findings import Finding
 from tfci.machine import Host
 from tfci.masking import add_secret
 from tfci.release import rules
-from tfci.release.contents import Wheel
+from tfci.release.contents import Dist
 from tfci.release.index.reading import Index
 from tfci.release.parallel import each
 from tfci.release.retries import ATTEMPTS
@@ -38,9 +41,12 @@ _PLATFORMS = {
 }
 _NEWEST_MACOS = "30.0"
 _AS_PIP_CHOOSES = ("--index-strategy=unsafe-best-match", "--prerelease=allow")
-# Building a source distribution would run a stranger's code beside the release's keys.
+# Building a source distribution would run untrusted code with access to the release's keys.
 _RUN_NOTHING = ("--only-binary=:all:", "--no-python-downloads", "--no-config")
 _LAST_STEP = re.compile(r" And because (only \S+ is available and )?you require .*")
+_LOGIN_FIX = (
+    "Put a working login for it in ~/.netrc, or in its URL in TFCI_RELEASE_INSTALL_INDEXES."
+)
 _KEPT_VARIABLES = ("UV_NATIVE_TLS", "UV_SYSTEM_CERTS", "UV_HTTP_TIMEOUT")
 
 
@@ -49,8 +55,8 @@ class _Resolver:
     variables: dict[str, str | None]
     scratch: str
 
-    def failure(self, wheel: Wheel, target: Target, extras: Sequence[str] = ()) -> str | None:
-        """uv's explanation, if the wheel with these extras cannot be installed."""
+    def failure(self, wheel: Dist, target: Target, extras: Sequence[str] = ()) -> str | None:
+        """Return uv's explanation, if the wheel with these extras cannot be installed."""
         with tempfile.NamedTemporaryFile("w", suffix=".in", dir=self.scratch) as wanted:
             wanted.write(f"{wheel.name.project}[{','.join(extras)}] @ {wheel.file.path.as_uri()}")
             wanted.flush()
@@ -67,23 +73,25 @@ class _Resolver:
             finished = Host().run(argv, cwd=Path(self.scratch), env=self.variables)
         return _explanation(finished.output) if finished.code else None
 
-    def check(self, wheel: Wheel, target: Target) -> Iterator[Finding]:
+    def check(self, wheel: Dist, target: Target) -> Iterator[Finding]:
         if target.platform not in _PLATFORMS or not re.fullmatch(r"3\.\d+", target.python):
             yield rules.UNRESOLVED.broken(wheel.name.file, f"uv cannot resolve for {target}")
             return
         extras = (wheel.metadata or {}).get("provides_extra", [])
         if extras and not self.failure(wheel, target, extras):
             return
+        # Where the wheel's name gives the target, leaving it out lets equal reasons be merged.
+        where = "" if wheel.name.targets == {target} else f"for {target}: "
         if reason := self.failure(wheel, target):
-            yield rules.REQUIREMENTS.broken(wheel.name.file, f"for {target}: {reason}")
+            yield rules.REQUIREMENTS.broken(wheel.name.file, where + reason)
             return
         for extra in extras:
             if reason := self.failure(wheel, target, [extra]):
-                yield rules.EXTRA.broken(f"{wheel.name.file}[{extra}]", f"for {target}: {reason}")
+                yield rules.EXTRA.broken(f"{wheel.name.file}[{extra}]", where + reason)
 
 
 def check_requirements(
-    wheels: Sequence[Wheel], index: Index | None, other_indexes: Sequence[str]
+    wheels: Sequence[Dist], index: Index | None, other_indexes: Sequence[str]
 ) -> list[Finding]:
     """Resolve from the wheels' own folder and these indexes, and never from any other."""
     needy = [wheel for wheel in wheels if wheel.requirements]
@@ -91,6 +99,9 @@ def check_requirements(
         return []
     if not (index or other_indexes):
         return [rules.UNRESOLVED.broken("requirements", "no index is enabled to resolve them")]
+    project = canonicalize_name(needy[0].requirements[0].name)
+    if refusals := [f for url in other_indexes for f in _check_login(url, project, index)]:
+        return refusals
     release = {target for wheel in wheels for target in wheel.name.targets if _is_exact(target)}
     work = [(wheel, target) for wheel in needy for target in _installed_on(wheel, release)]
     with tempfile.TemporaryDirectory(prefix="tfci-resolve-") as scratch:
@@ -99,11 +110,28 @@ def check_requirements(
     return [finding for of_wheel in found for finding in of_wheel]
 
 
+def _check_login(url: str, project: str, index: Index | None) -> Iterator[Finding]:
+    """uv takes an index that refuses the login for one that lacks every package."""
+    options: dict[str, Any] = {"timeout": 30, "stream": True}
+    if index:
+        options |= {"auth": index.login_at(url), "verify": index.twine.ca_bundle or None}
+
+    def status(path: str) -> int:
+        with requests.get(f"{url.rstrip('/')}/{path}", **options) as reply:
+            return reply.status_code
+
+    with suppress(requests.RequestException):  # uv retries, and reports, all other failures.
+        # An index served from S3 also answers 403 for a project that it lacks.
+        if (code := status(f"{project}/")) in (401, 403) and status("") != 200:
+            found = rules.UNREADABLE.broken(url, f"it refuses the login with HTTP {code}")
+            yield replace(found, fix=_LOGIN_FIX)
+
+
 def _is_exact(target: Target) -> bool:
     return ANY not in (target.python, target.platform) and not target.python.endswith("+")
 
 
-def _installed_on(wheel: Wheel, release: Collection[Target]) -> list[Target]:
+def _installed_on(wheel: Dist, release: Collection[Target]) -> list[Target]:
     """A wheel for many Pythons or platforms is tried on the release's, or else on one."""
     admitted = [target for target in release if _admits(wheel, target.python)]
     chosen: set[Target] = set()
@@ -113,7 +141,7 @@ def _installed_on(wheel: Wheel, release: Collection[Target]) -> list[Target]:
     return sorted(chosen, key=lambda target: (python_order(target.python), target.platform))
 
 
-def _example_of(target: Target, wheel: Wheel) -> Target:
+def _example_of(target: Target, wheel: Dist) -> Target:
     platform = "linux-x86_64" if target.platform == ANY else target.platform
     ours = sys.version_info.minor
     nearest = [
@@ -123,7 +151,7 @@ def _example_of(target: Target, wheel: Wheel) -> Target:
     return next(fitting, Target(target.python, platform))
 
 
-def _admits(wheel: Wheel, python: str) -> bool:
+def _admits(wheel: Dist, python: str) -> bool:
     with suppress(InvalidSpecifier):
         allowed = SpecifierSet((wheel.metadata or {}).get("requires_python", ""))
         return allowed.contains(f"{python.removesuffix('t')}.99")
@@ -158,7 +186,7 @@ def _with_login(index: Index) -> str:
 
 
 def _explanation(output: str) -> str:
-    """uv's reasoning on one line, without its heading, its hints and its obvious last step."""
+    """Put uv's reasoning on one line, without its heading, its hints and its obvious last step."""
     text = " ".join(re.sub("[\u00d7\u2500-\u25ff]", " ", output.partition("hint:")[0]).split())
     start = max(text.find("Because "), 0)
     return _LAST_STEP.sub("", text[start:])[:700]

@@ -1,35 +1,50 @@
 """What the destinations hold before the release."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from packaging.version import Version
 from pypi_simple import DistributionPackage, ProjectPage
 
-from tfci.release.bucket.folders import Folder, folder_name, version_named
+from tfci.release.bucket.folders import Folder
+from tfci.release.bucket.releases import Release, Releases
 from tfci.release.bucket.storage import Listing, Storage
-from tfci.release.contents import Wheel
+from tfci.release.contents import Dist
 from tfci.release.index.reading import Index
+from tfci.release.manifest import Manifest
 from tfci.release.parallel import each
-from tfci.release.targets import WheelName, wheels_among
+from tfci.release.targets import dists_among, wheels_among
 
 
 @dataclass(frozen=True)
-class History:
-    """One destination's wheels of this version, and of the release before it."""
+class Baseline:
+    """An earlier release that this one is compared with."""
 
-    place: str
-    current: list[WheelName]
-    previous: list[WheelName]
+    version: Version
+    names: list[str]
+    manifest: Manifest | None = None
 
 
 @dataclass(frozen=True)
 class BucketSurvey:
-    folder: Folder
-    """The version's."""
-    published: Listing
+    releases: Releases
+    release: Release
+    """This version's folder."""
     in_latest: Listing
-    history: History
+    newer: Version | None
+    """The later version that the latest folder holds, if any."""
+    baselines: list[Baseline]
+
+    @property
+    def place(self) -> str:
+        return str(self.release.folder)
+
+    @property
+    def current(self) -> list[str]:
+        strays = {
+            w.file for w in wheels_among(self.release.files) if w.version != self.release.version
+        }
+        return [name for name in self.release.files if name not in strays]
 
 
 @dataclass(frozen=True)
@@ -39,46 +54,72 @@ class IndexSurvey:
     published: dict[str, DistributionPackage]
     hashes: dict[str, str]
     """The index's sha256 for each staged name that it has."""
-    history: History
+    current: list[str]
+    """The files of the versions that are being released."""
+    baselines: list[Baseline]
 
-    def lacking(self, wheels: Sequence[Wheel]) -> list[Wheel]:
-        return [wheel for wheel in wheels if wheel.name.file not in self.hashes]
+    @property
+    def place(self) -> str:
+        return self.index.simple_url
+
+    def project_of(self, file: str) -> str | None:
+        return next(
+            (p for p, page in self.pages.items() if self.published.get(file) in page.packages), None
+        )
+
+    def lacking(self, dists: Sequence[Dist]) -> list[Dist]:
+        return [dist for dist in dists if dist.name.file not in self.hashes]
 
 
 def survey_bucket(
     storage: Storage, final: Folder, latest: Folder | None, version: Version
 ) -> BucketSurvey:
-    folder = final / folder_name(version)
     # Latest is listed first, so that a file that reaches both meanwhile cannot look stale.
     in_latest = storage.files(latest) if latest else {}
-    published = storage.files(folder)
-    siblings = ((version_named(name), name) for name in storage.subfolders(final))
-    earlier = [(other, name) for other, name in siblings if other and other < version]
-    previous = storage.files(final / max(earlier)[1]) if earlier else {}
-    current = [wheel for wheel in wheels_among(published) if wheel.version == version]
-    history = History(str(folder), current, wheels_among(previous))
-    return BucketSurvey(folder, published, in_latest, history)
+    releases = Releases(storage, final)
+    release, newer = releases.at(version), releases.newest_in(in_latest, version)
+    _ = release.manifest  # Read it now, so that a failure counts against this destination.
+    previous = next(releases.standing(version), None)
+    needs_final = previous and previous.version.is_prerelease
+    last_final = next(releases.standing(version, final=True), None) if needs_final else None
+    baselines = [
+        Baseline(earlier.version, list(earlier.files), earlier.manifest)
+        for earlier in (previous, last_final)
+        if earlier
+    ]
+    return BucketSurvey(releases, release, in_latest, newer.version if newer else None, baselines)
 
 
 def survey_index(
-    index: Index, projects: Collection[str], version: Version, wheels: Sequence[Wheel]
+    index: Index, versions: Mapping[str, Version], staged: Collection[str]
 ) -> IndexSurvey:
-    place = index.simple_url
-    pages = dict(zip(projects, each(index.page, projects), strict=True))
+    """Read the page of each project in `versions`. `staged` names the files to publish."""
+    pages = dict(zip(versions, each(index.page, versions), strict=True))
     published = {package.filename: package for page in pages.values() for package in page.packages}
-    shared = [wheel.name.file for wheel in wheels if wheel.name.file in published]
+    shared = [name for name in staged if name in published]
     hashes = dict(zip(shared, each(index.sha256, map(published.__getitem__, shared)), strict=True))
-    usable = wheels_among(name for name, package in published.items() if not package.is_yanked)
-    staged = {wheel.name.project for wheel in wheels}
-    current = [wheel for wheel in usable if wheel.version == version]
-    history = History(place, current, list(_previous(usable, staged, version)))
-    return IndexSurvey(index, pages, published, hashes, history)
+    usable = dists_among(name for name, package in published.items() if not package.is_yanked)
+    current = [dist.file for dist in usable if dist.version == versions.get(dist.project)]
+    baselines = []
+    for project in sorted({dist.project for dist in dists_among(staged)} & versions.keys()):
+        earlier = [d for d in usable if d.project == project and d.version < versions[project]]
+        for version in _previous_and_last_final(dist.version for dist in earlier):
+            baselines.append(Baseline(version, [d.file for d in earlier if d.version == version]))
+    return IndexSurvey(index, pages, published, hashes, current, baselines)
 
 
-def _previous(
-    wheels: Sequence[WheelName], projects: Collection[str], version: Version
-) -> Iterator[WheelName]:
-    for project in sorted(projects):
-        earlier = [w for w in wheels if w.project == project and w.version < version]
-        newest = max((wheel.version for wheel in earlier), default=None)
-        yield from (wheel for wheel in earlier if wheel.version == newest)
+def _previous_and_last_final(versions: Iterable[Version]) -> list[Version]:
+    newest_first = sorted(set(versions), reverse=True)
+    finals = [version for version in newest_first if not version.is_prerelease]
+    return list(dict.fromkeys([*newest_first[:1], *finals[:1]]))
+
+
+def baselines_of(manifest: Manifest) -> Iterator[Baseline]:
+    """Yield one for each version in a manifest that the user gave."""
+    names = list(manifest.by_name)
+    if manifest.version:
+        yield Baseline(Version(manifest.version), names, manifest)
+        return
+    dists = dists_among(names)
+    for version in sorted({dist.version for dist in dists}):
+        yield Baseline(version, [d.file for d in dists if d.version == version], manifest)

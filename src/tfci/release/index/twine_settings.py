@@ -4,19 +4,20 @@ import argparse
 import codecs
 import configparser
 import os
+import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import unquote, urlsplit
 
-import id as ambient_identity
 from twine import auth, utils
 from twine.exceptions import TwineException
 from twine.settings import Settings
 
 from tfci.errors import SettingsError
 from tfci.masking import add_secret
+from tfci.release.index.trusted_publishing import identity_problem
 
 _PYPI = (utils.DEFAULT_REPOSITORY, utils.TEST_REPOSITORY)
 _BYTE_ORDER_MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -38,6 +39,15 @@ class TwineSettings:
     def is_pypi(self) -> bool:
         return self.url.startswith(_PYPI)
 
+    @property
+    def sends_attestations(self) -> bool:
+        return "--attestations" in self.options
+
+    @property
+    def may_publish_as_trusted(self) -> bool:
+        """Whether twine would use trusted publishing here, if it found no password."""
+        return self.is_pypi and self.username == auth.TOKEN_USERNAME
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -55,13 +65,14 @@ def read_twine_settings(arguments: Sequence[str], root: Path) -> TwineSettings:
     section = _section(given)
     address = urlsplit(_checked_url(section["repository"] or ""))
     url = address._replace(netloc=address.netloc.rpartition("@")[2]).geturl()
+    url += "/" * url.endswith("/legacy")  # Without it PyPI redirects, and twine refuses that.
     stored_user = auth.TOKEN_USERNAME if url.startswith(_PYPI) else section.get("username")
     settings = TwineSettings(
         url=url,
         username=given.username or stored_user or unquote(address.username or ""),
         password=given.password or section.get("password") or unquote(address.password or ""),
         ca_bundle=_certificate(root, given.cert or section.get("ca_cert")),
-        client_cert=_certificate(root, given.client_cert or section.get("client_cert")),
+        client_cert=_client_certificate(root, given.client_cert or section.get("client_cert")),
         options=_passed_on(given),
     )
     add_secret(settings.password)
@@ -128,6 +139,17 @@ def _certificate(root: Path, path: str | None) -> str:
     return str(root / path) if path else ""
 
 
+def _client_certificate(root: Path, path: str | None) -> str:
+    if found := _certificate(root, path):
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_cert_chain(found, password="")
+        except OSError:
+            raise SettingsError(
+                f"{path} is not a PEM certificate with its unencrypted key"
+            ) from None
+    return found
+
+
 def _passed_on(given: argparse.Namespace) -> tuple[str, ...]:
     """Leave out --skip-existing, which goes by name alone: tfci has compared the hashes."""
     switches = {"--attestations": given.attestations, "--sign": given.sign}
@@ -143,7 +165,8 @@ def _passed_on(given: argparse.Namespace) -> tuple[str, ...]:
 
 
 def login(settings: TwineSettings) -> tuple[str, str]:
-    """The user and password that twine would find without trusted publishing, or empty ones."""
+    """Find the user and password as twine would without trusted publishing, or empty ones."""
+    auth.logger.disabled = True  # It would print a keyring's failure as a traceback.
     given = auth.CredentialInput(settings.username or None, settings.password or None)
     resolver = auth.Private({"repository": settings.url}, given)
     try:
@@ -165,28 +188,18 @@ def login_problem(settings: TwineSettings) -> str | None:
         return "the password holds a control character"
     if password or settings.client_cert:
         return None
-    if settings.is_pypi and username == auth.TOKEN_USERNAME:
-        return trusted_publishing_problem()
+    if settings.may_publish_as_trusted:
+        return identity_problem(settings.url)
     return f"no password was found for {username}"
 
 
-def trusted_publishing_problem() -> str | None:
-    """Ask only the CI platform. Trading its token at the index can create a project there."""
-    try:
-        token = ambient_identity.detect_credential("pypi")
-    except ambient_identity.IdentityError as error:
-        return f"no API token was found, and trusted publishing failed: {error}"
-    return None if token else "no API token was found, and this is not a trusted publisher's job"
-
-
 def twine_variables(settings: TwineSettings) -> dict[str, str | None]:
-    """Replace every `TWINE_*` variable, so that twine cannot come to another answer than ours."""
+    """Replace every `TWINE_*` variable, so that twine uses exactly these settings."""
     ours = {
         "TWINE_REPOSITORY_URL": settings.url,
         "TWINE_USERNAME": settings.username,
         "TWINE_PASSWORD": settings.password,
         "TWINE_CERT": settings.ca_bundle,
-        "TWINE_CLIENT_CERT": settings.client_cert,
     }
     inherited = dict.fromkeys(name for name in os.environ if name.startswith("TWINE_"))
     return inherited | {name: value for name, value in ours.items() if value}

@@ -1,25 +1,28 @@
-"""Sending wheels to an index with twine."""
+"""Sending wheels and source distributions to an index with twine."""
 
 import html
+import math
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 from packaging.utils import NormalizedName, canonicalize_name
 
 from tfci.errors import TransferError
 from tfci.machine import Finished, Host
-from tfci.release.contents import Wheel
+from tfci.release.contents import Contents, Dist
 from tfci.release.index.reading import Index
-from tfci.release.index.twine_settings import TwineSettings, twine_variables
+from tfci.release.index.trusted_publishing import UploadToken
+from tfci.release.index.twine_settings import twine_variables
 from tfci.release.parallel import each
 from tfci.release.progress import Say
 from tfci.release.retries import Transient, is_transient_status, with_retries
 from tfci.sizes import human
 
 _TWINES = 4
-# A large wheel gets its own twine, as a trusted publisher's token lasts only 15 minutes.
+# A large file gets its own twine, as a trusted publisher's token lasts only 15 minutes.
 # Small ones share, as starting twine takes longer than sending them.
 _BATCH_BYTES, _BATCH_FILES = 32 * 2**20, 16
 # twine sets no time-out, so an upload slower than this is taken to have hung.
@@ -31,20 +34,16 @@ _PLAIN_OUTPUT = {"COLUMNS": "2000", "LINES": "25", "PYTHONIOENCODING": "utf-8"}
 _REPLY = re.compile(r"Response from \S+\s+((\d{3}).*?)\nERROR ", re.DOTALL)
 _MARKUP = re.compile(r"<head>.*?</head>|<[^>]*>|^INFO ", re.DOTALL | re.MULTILINE)
 _BROKEN_LINK = re.compile(r"requests\.exceptions\.(Connect|ChunkedEncoding|Proxy|SSL.*EOF)")
-_FIX = "Put that right and run again: finished files are kept."
+_FIX = "Fix that cause and run again: finished files are kept."
 
 
-def twine_arguments(twine: TwineSettings, *paths: str) -> list[str]:
-    """The address and the login travel in variables. Only --verbose shows the server's reason."""
-    fixed = ["--non-interactive", "--disable-progress-bar", "--verbose"]
-    attestations = [f"{path}.*.attestation" for path in paths if "--attestations" in twine.options]
-    return ["twine", "upload", *fixed, *twine.options, *paths, *attestations]
+def waves(dists: Sequence[Dist]) -> list[list[Dist]]:
+    """Group the files so that none is uploaded before a staged project that it requires.
 
-
-def waves(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
-    """Group the wheels so that none is uploaded before a staged project that it requires."""
-    if not wheels:
-        return []
+    Source distributions go last, so that no installer builds one for want of a wheel.
+    """
+    if not (wheels := [dist for dist in dists if dist.name.is_wheel]):
+        return [list(dists)] if dists else []
     projects = {wheel.name.project for wheel in wheels}
     needs = {wheel.name.file: _required(wheel) & projects for wheel in wheels}
     needed = set().union(*needs.values())
@@ -52,70 +51,87 @@ def waves(wheels: Sequence[Wheel]) -> list[list[Wheel]]:
     first = [wheel for wheel in wheels if not needs[wheel.name.file]] or [
         wheel for wheel in wheels if wheel.name.project in needed
     ]
-    return [first, *waves([wheel for wheel in wheels if wheel not in first])]
+    return [first, *waves([dist for dist in dists if dist not in first])]
 
 
-def _required(wheel: Wheel) -> set[NormalizedName]:
+def _required(wheel: Dist) -> set[NormalizedName]:
     always = (r for r in wheel.requirements if "extra" not in str(r.marker))
     return {canonicalize_name(requirement.name) for requirement in always} - {wheel.name.project}
 
 
-def upload_wheels(index: Index, ordered: Sequence[Sequence[Wheel]], say: Say) -> None:
-    for wave in ordered:
-        each(lambda batch: _upload_batch(index, batch, say), _batches(wave), _TWINES)
+class Uploader:
+    def __init__(self, index: Index, contents: Contents, sent: list[str], say: Say) -> None:
+        """The name of each file that arrives is added to `sent`."""
+        self._index, self._contents, self._sent, self._say = index, contents, sent, say
+        self._twine = index.twine
+        self._token = UploadToken(index.twine.url, index.twine.ca_bundle, say)
+
+    def arguments(self, dists: Sequence[Dist], spell: Callable[[Path], str] = str) -> list[str]:
+        """The address and the login go in variables. Only --verbose shows the server's reason."""
+        options = ["--non-interactive", "--disable-progress-bar", "--verbose", *self._twine.options]
+        if self._twine.client_cert:
+            options.append(f"--client-cert={self._twine.client_cert}")
+        paths = [dist.file.path for dist in dists]
+        if self._twine.sends_attestations:
+            paths += [path for dist in dists for path in self._contents.attestations(dist)]
+        return ["twine", "upload", *options, *map(spell, paths)]
+
+    def upload(self, ordered: Sequence[Sequence[Dist]]) -> None:
+        for wave in ordered:
+            each(self._upload_batch, _batches(wave), _TWINES)
+
+    def _upload_batch(self, pending: list[Dist]) -> None:
+        def attempt() -> None:
+            while pending:
+                failure = self._run_twine(pending)
+                # The files may have arrived all the same, if only a reply was lost.
+                absent = _absent(self._index, pending) if failure else []
+                if failure and absent == pending:
+                    raise failure
+                for dist in [dist for dist in pending if dist not in absent]:
+                    self._say(f"uploaded {dist.name.file} to {self._twine.url}")
+                    self._sent.append(dist.name.file)
+                    pending.remove(dist)
+
+        for dist in pending:
+            self._say(f"uploading {dist.name.file} ({human(dist.file.checksum.size)})")
+        with_retries(attempt, self._say)
+
+    def _run_twine(self, dists: Sequence[Dist]) -> TransferError | None:
+        variables = twine_variables(self._twine) | _PLAIN_OUTPUT
+        if self._twine.may_publish_as_trusted and not self._index.login[1]:
+            variables["TWINE_PASSWORD"] = self._token.current()
+        hung = threading.Event()
+        seconds = _GRACE_SECONDS + _size(dists) / _SLOWEST_BYTES_A_SECOND
+        watchdog = threading.Timer(seconds, hung.set)
+        watchdog.start()
+        try:
+            # -P keeps Python from importing the checkout's modules in place of twine's.
+            argv = [sys.executable, "-Pm", *self.arguments(dists)]
+            finished = Host().run(argv, env=variables, cancel=hung)
+        finally:
+            watchdog.cancel()
+        what = f"{self._twine.url} did not take {dists[0].name.file}"
+        if hung.is_set():
+            return Transient(f"{what} in {seconds:.0f} s.", _FIX)
+        return failure_of(finished, what) if finished.code else None
 
 
-def _batches(wheels: Sequence[Wheel]) -> Iterator[list[Wheel]]:
-    batch: list[Wheel] = []
-    for wheel in wheels:
-        if batch and (len(batch) == _BATCH_FILES or _size([*batch, wheel]) > _BATCH_BYTES):
+def _batches(dists: Sequence[Dist]) -> Iterator[list[Dist]]:
+    """Split a wave into equal batches, which end at about the same time."""
+    most = math.ceil(len(dists) / (math.ceil(len(dists) / _BATCH_FILES) or 1))
+    batch: list[Dist] = []
+    for dist in dists:
+        if batch and (len(batch) == most or _size([*batch, dist]) > _BATCH_BYTES):
             yield batch
             batch = []
-        batch.append(wheel)
+        batch.append(dist)
     if batch:
         yield batch
 
 
-def _size(wheels: Sequence[Wheel]) -> int:
-    return sum(wheel.file.checksum.size for wheel in wheels)
-
-
-def _upload_batch(index: Index, pending: list[Wheel], say: Say) -> None:
-    def attempt() -> None:
-        while pending:
-            failure = _run_twine(index.twine, pending)
-            # It may be no more than a lost reply, or the answer to twine's retry after one.
-            absent = _absent(index, pending) if failure else []
-            if failure and absent == pending:
-                raise failure
-            for wheel in [wheel for wheel in pending if wheel not in absent]:
-                say(f"uploaded {wheel.name.file} to {index.twine.url}")
-                pending.remove(wheel)
-
-    for wheel in pending:
-        say(f"uploading {wheel.name.file} ({human(wheel.file.checksum.size)})")
-    with_retries(attempt, say)
-
-
-def _run_twine(twine: TwineSettings, wheels: Sequence[Wheel]) -> TransferError | None:
-    arguments = twine_arguments(twine, *(str(wheel.file.path) for wheel in wheels))
-    hung = threading.Event()
-    seconds = _GRACE_SECONDS + _size(wheels) / _SLOWEST_BYTES_A_SECOND
-    watchdog = threading.Timer(seconds, hung.set)
-    watchdog.start()
-    try:
-        # -P keeps the checkout's own modules from standing in for twine's.
-        finished = Host().run(
-            [sys.executable, "-Pm", *arguments],
-            env=twine_variables(twine) | _PLAIN_OUTPUT,
-            cancel=hung,
-        )
-    finally:
-        watchdog.cancel()
-    what = f"{twine.url} did not take {wheels[0].name.file}"
-    if hung.is_set():
-        return Transient(f"{what} in {seconds:.0f} s.", _FIX)
-    return failure_of(finished, what) if finished.code else None
+def _size(dists: Sequence[Dist]) -> int:
+    return sum(dist.file.checksum.size for dist in dists)
 
 
 def failure_of(finished: Finished, what: str) -> TransferError:
@@ -131,9 +147,9 @@ def failure_of(finished: Finished, what: str) -> TransferError:
     return failure(f"{what}: {reason or f'twine exited with {finished.code}'}", _FIX)
 
 
-def read_back(index: Index, wheels: Sequence[Wheel], say: Say) -> None:
+def read_back(index: Index, dists: Sequence[Dist], say: Say) -> None:
     def check() -> None:
-        if absent := _absent(index, wheels):
+        if absent := _absent(index, dists):
             others = f" and {len(absent) - 1} more" if len(absent) > 1 else ""
             raise Transient(
                 f"{index.simple_url} does not list {absent[0].name.file}{others}.",
@@ -144,14 +160,14 @@ def read_back(index: Index, wheels: Sequence[Wheel], say: Say) -> None:
     with_retries(check, say, _READ_BACK_ATTEMPTS)
 
 
-def _absent(index: Index, wheels: Sequence[Wheel]) -> list[Wheel]:
-    """The wheels that the index lacks. Raises if it has other bytes under one of their names."""
-    pages = each(index.page, {wheel.name.project for wheel in wheels})
+def _absent(index: Index, dists: Sequence[Dist]) -> list[Dist]:
+    """Return the files that the index lacks. Raise if it has other bytes under such a name."""
+    pages = each(index.page, {dist.name.project for dist in dists})
     listed = {package.filename: package for page in pages for package in page.packages}
-    for wheel in wheels:
-        if (there := listed.get(wheel.name.file)) and index.sha256(there) != wheel.file.sha256:
+    for dist in dists:
+        if (there := listed.get(dist.name.file)) and index.sha256(there) != dist.file.sha256:
             raise TransferError(
-                f"{index.simple_url} now has other bytes under {wheel.name.file}.",
+                f"{index.simple_url} now has other bytes under {dist.name.file}.",
                 "Another job has published this version. Release a new one.",
             )
-    return [wheel for wheel in wheels if wheel.name.file not in listed]
+    return [dist for dist in dists if dist.name.file not in listed]

@@ -1,0 +1,67 @@
+"""The versions that the final folder holds."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+from packaging.version import Version
+
+from tfci.release.bucket.folders import Folder, folder_name, version_named
+from tfci.release.bucket.storage import Listing, Storage
+from tfci.release.formats import decode
+from tfci.release.manifest import CHECKSUMS, MANIFEST, OWN_FILES, WITHDRAWN, Manifest
+from tfci.release.targets import versions_among
+
+
+class Release:
+    """One version's folder, as it was when listed."""
+
+    def __init__(self, storage: Storage, folder: Folder, version: Version) -> None:
+        self._storage, self.folder, self.version = storage, folder, version
+        self.listing = storage.files(folder)
+
+    @property
+    def files(self) -> Listing:
+        """The published files, without those that tfci adds."""
+        return {name: file for name, file in self.listing.items() if name not in OWN_FILES}
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        stored = self.listing.get(MANIFEST)
+        return decode(Manifest, self._storage.read(stored), stored.uri) if stored else None
+
+    @property
+    def is_withdrawn(self) -> bool:
+        return WITHDRAWN in self.listing
+
+    @property
+    def is_finished(self) -> bool:
+        """A folder that upstream's script or an older tfci wrote has no mark, and counts."""
+        return CHECKSUMS in self.listing or not self.manifest or self.manifest.format == 1
+
+
+class Releases:
+    def __init__(self, storage: Storage, final: Folder) -> None:
+        self._storage, self.final = storage, final
+
+    def at(self, version: Version) -> Release:
+        return Release(self._storage, self.final / folder_name(version), version)
+
+    @cached_property
+    def _folders(self) -> list[tuple[Version, str]]:
+        named = ((version_named(name), name) for name in self._storage.subfolders(self.final))
+        return sorted(((version, name) for version, name in named if version), reverse=True)
+
+    def standing(self, below: Version | None = None, *, final: bool = False) -> Iterator[Release]:
+        """Yield the finished releases that are not withdrawn, the newest first."""
+        for version, name in self._folders:
+            if (below and version >= below) or (final and version.is_prerelease):
+                continue
+            release = Release(self._storage, self.final / name, version)
+            if release.files and not release.is_withdrawn and release.is_finished:
+                yield release
+
+    def newest_in(self, latest: Listing, above: Version | None = None) -> Release | None:
+        """Find the newest release that has files in the latest folder and is not withdrawn."""
+        versions = sorted(v for v in versions_among(latest) if not above or v > above)
+        releases = map(self.at, reversed(versions))
+        return next((release for release in releases if not release.is_withdrawn), None)
