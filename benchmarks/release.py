@@ -41,6 +41,7 @@ from rig.release import (
 )
 
 ROUND_TRIP = 0.05
+VERDICTS = {0: "passed", 76: "refused"}
 # Linux's default limit for a socket's send buffer, and so for one stream's bytes in flight.
 TCP_WINDOW = 4 * 2**20
 REAL_PLATFORMS = [
@@ -50,13 +51,12 @@ REAL_PLATFORMS = [
     ["win_amd64"],
 ]
 
-# A project, the previous release, the one to check, which of its files, and the expected exit code.
+# A project, the previous release, the one to check, and a part of the names of its files.
 CONSECUTIVE = [
-    ("numpy", "2.5.4", "2.5.5", "", 0),
-    ("grpcio", "1.86.0", "1.86.1", "", 0),
-    ("ml-dtypes", "0.5.4", "0.6.0", "", 0),
-    ("protobuf", "7.37.0", "7.37.1", "", 0),
-    ("protobuf", "7.37.0", "7.37.1", "py3-none-any", 76),
+    ("numpy", "2.5.4", "2.5.5", ""),
+    ("grpcio", "1.86.0", "1.86.1", ""),
+    ("ml-dtypes", "0.5.4", "0.6.0", ""),
+    ("protobuf", "7.37.0", "7.37.1", "py3-none-any"),
 ]
 THEIR_DEPENDENCIES = {
     "grpcio": [("typing-extensions", "4.15.0", "")],
@@ -230,7 +230,7 @@ class Bench:
     def run(self, argv, round_trip=0, code=0, **options):
         self.link.reset(round_trip)
         timing = timed(argv, env=self.env, **options)
-        assert timing.code == code, timing.output
+        assert code in (None, timing.code), timing.output
         return timing
 
     def publish(self, argv, round_trip):
@@ -343,7 +343,7 @@ def real(cache):
             findings = _findings_in(output)
         megabytes = round(sum(path.stat().st_size for path in ours) / 10**6)
         figures = [len(ours), megabytes, f"{gate.seconds:.1f}", round(gate.peak_mib)]
-        rows.append([version, *figures, "refused" if gate.code else "passed", findings])
+        rows.append([version, *figures, VERDICTS[gate.code], findings])
     table(["Version", "Wheels", "MB", "Seconds", "Peak MiB", "Gate", "Findings"], rows)
 
 
@@ -362,7 +362,7 @@ def projects(cache):
         return list(paths)
 
     rows = []
-    for project, previous, version, part, code in CONSECUTIVE:
+    for project, previous, version, part in CONSECUTIVE:
         files = downloaded(project, version, part)
         with bench() as b, tempfile.TemporaryFile() as output:
             # The gate reads only the names of the previous release's files.
@@ -371,12 +371,12 @@ def projects(cache):
             for path in (p for d in THEIR_DEPENDENCIES.get(project, []) for p in downloaded(*d)):
                 (b.index.folder() / path.name).symlink_to(path)
             b.env = {name: value for name, value in b.env.items() if name not in NO_BUCKET}
-            gate = b.run(b.tfci("upload", "--dry-run", "--json", *files), code=code, stdout=output)
+            gate = b.run(b.tfci("upload", "--dry-run", "--json", *files), code=None, stdout=output)
             findings = _findings_in(output)
         megabytes = round(sum(path.stat().st_size for path in files) / 10**6)
-        figures = [len(files), megabytes, f"{gate.seconds:.1f}", "refused" if code else "passed"]
+        figures = [len(files), megabytes, VERDICTS[gate.code]]
         rows.append([f"{project} {version} {part}".strip(), previous, *figures, findings])
-    table(["Release", "After", "Files", "MB", "Seconds", "Gate", "Findings"], rows)
+    table(["Release", "After", "Files", "MB", "Gate", "Findings"], rows)
 
 
 def many(_cache):

@@ -24,7 +24,7 @@ from tfci.sizes import human
 _TWINES = 4
 # A large file gets its own twine, as a trusted publisher's token lasts only 15 minutes.
 # Small ones share, as starting twine takes longer than sending them.
-_BATCH_BYTES, _BATCH_FILES = 32 * 2**20, 16
+_BATCH_BYTES, _BATCH_FILES, _WORTH_A_TWINE = 32 * 2**20, 16, 5
 # twine sets no time-out, so an upload slower than this is taken to have hung.
 _GRACE_SECONDS, _SLOWEST_BYTES_A_SECOND = 300, 2**18
 # PyPI's cache can serve an old page for some minutes.
@@ -118,8 +118,9 @@ class Uploader:
 
 
 def _batches(dists: Sequence[Dist]) -> Iterator[list[Dist]]:
-    """Split a wave into equal batches, which end at about the same time."""
-    most = math.ceil(len(dists) / (math.ceil(len(dists) / _BATCH_FILES) or 1))
+    """Share a wave equally among the twines, but start none for only a few small files."""
+    count = max(math.ceil(len(dists) / _BATCH_FILES), min(_TWINES, len(dists) // _WORTH_A_TWINE), 1)
+    most = math.ceil(len(dists) / count)
     batch: list[Dist] = []
     for dist in dists:
         if batch and (len(batch) == most or _size([*batch, dist]) > _BATCH_BYTES):
