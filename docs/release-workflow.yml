@@ -8,6 +8,8 @@ env:
   MATRIX: py{311,312},linux_{x86,arm64},versions_upload
   TFCI_ARTIFACT_BASE_URI: gs://BUCKET/project
   TFCI_ARTIFACT_FINAL_PYPI_ARGS: --repository pypi
+  # Every file comes from a build job below, so one without a receipt is a stray.
+  TFCI_RELEASE_REQUIRE_RECEIPTS: "1"
 
 permissions:
   contents: read

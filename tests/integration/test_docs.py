@@ -25,6 +25,7 @@ def run_guide(name, demo, **variables):
     assert "tfci " in script
     script = script.replace("py311,linux_x86\n", f"{PYTHON_ENV},{PLATFORM_ENV}\n")
     script = script.replace("TFCI=py311,linux_x86,", f"TFCI={PYTHON_ENV},{PLATFORM_ENV},")
+    script = script.replace("},linux_x86'", f"}},{PLATFORM_ENV}'").replace(" 2.0.0 ", " 1.0.0 ")
     path = f"{Path(TFCI).parent}:{demo.variables['PATH']}"
     done = subprocess.run(
         ["bash", "-exc", script],
@@ -71,8 +72,9 @@ def test_the_guides_to_wheels_and_releases(demo):
         shutil.copy(wheel.with_name(name.strip()), demo.root / "dist")
     with gcs_server() as gcs, index_server() as index:
         servers = gcs.env | index.env | {"TFCI_ARTIFACT_BASE_URI": "gs://bucket"}
-        run_guide("releasing.md", demo, TFCI="versions_upload", **servers)
-        assert len(index.files()) == 2
+        output = run_guide("releasing.md", demo, TFCI="versions_upload", **servers)
+        assert "1.0.0: published" in output and "Withdrew 1.0.0" in output
+        assert len(index.files()) == 2 and gcs.files("gs://bucket/versions/latest/") == {}
 
 
 def test_the_settings_page_is_current():

@@ -192,6 +192,7 @@ def test_the_workflows_steps_publish_a_release(demo, tmp_path):
             "MATRIX": f"{PATTERN},versions_upload",
             "TFCI_ARTIFACT_BASE_URI": "gs://bucket",
             "TFCI_ARTIFACT_FINAL_PYPI_ARGS": f"--repository-url {index.url}/",
+            "TFCI_RELEASE_REQUIRE_RECEIPTS": workflow["env"]["TFCI_RELEASE_REQUIRE_RECEIPTS"],
             "TWINE_USERNAME": USER,
             "TWINE_PASSWORD": PASSWORD,
             "PATH": f"{Path(TFCI).parent}{os.pathsep}{demo.variables['PATH']}",
