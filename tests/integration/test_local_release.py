@@ -47,7 +47,7 @@ def test_projects_of_different_versions_go_to_an_index_with_no_google_credential
 
 def test_a_folder_goes_to_a_bucket_without_its_hidden_files(site):
     saved(site.checkout / "dist", wheel() | {".gitignore": b"*"})
-    no_staging = {"TFCI_ARTIFACT_STAGING_GCS_URI": None}
+    no_staging = {"TFCI_ARTIFACT_STAGING_GCS_URI": "gs://staging//"}  # As it is outside git.
     site.upload(site.checkout / "dist", env=NO_INDEX | no_staging)
     assert site.published(VERSIONS + "2.0.0/") == site.published(LATEST) == wheel()
 

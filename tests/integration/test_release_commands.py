@@ -1,4 +1,4 @@
-"""`tfci release withdraw` and `unstage`, and the check of a builder's rights."""
+"""`tfci release withdraw` and `unstage`, and the checks of credentials before a run."""
 
 import json
 
@@ -84,3 +84,14 @@ def test_a_builder_that_may_not_list_staging_stops_before_its_build(checkout, si
 
     assert "May not list" in result.stderr and "Storage Object Viewer" in result.stderr
     assert not checkout.bazel_calls()
+
+
+def test_doctor_checks_every_login_of_an_upload(site):
+    no_password = {"TFCI_ARTIFACT_FINAL_GAR_ARGS": f"--repository-url {site.index.url}/b -u me"}
+    checks = site.tfci("doctor", "upload", "--json", env=no_password, code=67).json["checks"]
+    assert {check["name"]: check["status"] for check in checks} == {
+        "index login": "ok",
+        "second index login": "error",
+        "release credentials": "ok",
+        "staging credentials": "ok",
+    }

@@ -27,8 +27,8 @@ def examine(name: str, config: Config) -> list[Answer]:
         partial(preflight.cheap_answers, plan, config, thorough=True),
         partial(_upload_credentials, config),
     ]
-    if job == UPLOAD and config.settings.artifact_staging_gcs_uri:
-        checks.append(lambda: [preflight.staging_credentials(config)])
+    if job == UPLOAD:
+        checks.append(partial(_upload_source, config))
     if plan.has(StartContainer):
         checks.append(partial(health.engine, config))
     if plan.has(Bazel, "host"):
@@ -41,6 +41,18 @@ def examine(name: str, config: Config) -> list[Answer]:
     with job_environment(config), ThreadPoolExecutor(len(checks)) as pool:
         groups = pool.map(lambda check: list(check()), checks)
         return [answer for group in groups for answer in group]
+
+
+def _upload_source(config: Config) -> list[Answer]:
+    """Check the default credentials, with which `upload` reads staging if its key may not."""
+    if not config.settings.artifact_staging_gcs_uri:
+        return [Answer("staging", "ok", "not set, so `upload` needs the files named")]
+    from tfci.release.bucket.credentials import check_credentials
+
+    errors = [
+        Answer("staging credentials", "error", f.reason, f.fix) for f in check_credentials("")
+    ]
+    return errors or [Answer("staging credentials", "ok", "accepted")]
 
 
 def _upload_credentials(config: Config) -> Iterator[Answer]:

@@ -53,15 +53,16 @@ def read_destinations(
 def read_folders(settings: Settings, *, needs_staging: bool) -> tuple[Destinations, list[Finding]]:
     findings: list[Finding] = []
 
-    def folder(name: str) -> Folder | None:
+    def folder(name: str, *, is_needed: bool = True) -> Folder | None:
         try:
             return Folder.parse(getattr(settings, name))
         except ValueError as error:
-            findings.append(rules.DESTINATION.broken(variable_of(name), str(error)))
+            if is_needed:
+                findings.append(rules.DESTINATION.broken(variable_of(name), str(error)))
             return None
 
     to_bucket = settings.artifact_final_gcs_enable
-    staging = folder(_STAGING) if needs_staging or settings.artifact_staging_gcs_uri else None
+    staging = folder(_STAGING, is_needed=needs_staging)  # Even if unused, no delete may reach it.
     final = folder(_FINAL) if to_bucket else None
     latest = folder(_LATEST) if to_bucket and settings.artifact_latest_gcs_uri else None
     if staging and final and (reason := _staging_overlap(staging, final)):

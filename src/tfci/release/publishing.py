@@ -10,14 +10,7 @@ from tfci.release.gate.survey import IndexSurvey
 from tfci.release.index.uploading import Uploader, read_back, waves
 from tfci.release.manifest import Manifest
 from tfci.release.progress import Say
-from tfci.release.steps import (
-    Action,
-    LatestState,
-    ReadBack,
-    ReleaseStage,
-    Tally,
-    Upload,
-)
+from tfci.release.steps import Action, LatestState, ReadBack, ReleaseStage, Tally, Upload
 
 
 class Publication:

@@ -1,6 +1,7 @@
 import random
 
 import pytest
+from packaging.version import Version
 
 from tfci.config.matrix import Cell
 from tfci.release.gate.declared import check_declared
@@ -22,7 +23,7 @@ def cp(minor, platform=LINUX):
 
 def broken(staged, previous, requires_python="", declared=()):
     project = staged[0].project
-    promises = Promises({project: staged[0].version}, {project: requires_python}, declared)
+    promises = Promises({project: requires_python}, declared)
     baseline = Baseline(previous[0].version, [wheel.file for wheel in previous])
     return [found.id for found in check_previous_wheels(Table(staged, []), [baseline], promises)]
 
@@ -89,6 +90,14 @@ def test_a_patch_release_drops_a_python_only_if_it_says_so(requires_python, decl
     previous = named(cp(9), cp(10), f"pp39-pypy39_pp73-{LINUX}", version="2.0.0")
     targets = [Target(python, "linux-x86_64") for python in declared]
     assert broken(named(cp(10), version="2.0.1"), previous, requires_python, targets) == [expected]
+
+
+def test_a_late_wheel_of_one_project_does_not_reopen_anothers_drop():
+    table = Table(named(cp(11), version="2.0.1"), named(cp(11), version="2.0.1", project="other"))
+    before = named(cp(10), cp(11), cp(12), version="2.0.0", project="other")
+    baseline = Baseline(Version("2.0.0"), [wheel.file for wheel in before])
+    missing, dropped = check_previous_wheels(table, [baseline], Promises({"demo": ""}, []))
+    assert "Python 3.12," in missing.reason and dropped.subject == "Python 3.10"
 
 
 def test_a_whole_project_is_missing():

@@ -78,10 +78,11 @@ def _write_receipt(
             name=name, sha256=sha256, evidence=combined(earlier or Evidence(), evidence)
         )
         if receipt.evidence == earlier:
-            return None
+            return
         slot = Slot(folder, receipts.next_name(name, sha256))
         try:
-            return storage.write(encode(receipt.model_dump()), slot)
+            storage.write(encode(receipt.model_dump()), slot)
+            return
         except Changed:  # Another job has just staged the same bytes.
             receipts = Receipts(storage, storage.files(folder))
     raise Changed(slot.uri)

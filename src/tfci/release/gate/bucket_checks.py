@@ -40,8 +40,8 @@ def check_folder(release: Release, contents: Contents, *, overwrite: bool) -> It
 
 
 def check_latest(bucket: BucketSurvey, contents: Contents, latest: Folder) -> Iterator[Finding]:
-    doomed = mirror.stale([*bucket.release.listing, *contents.files], bucket.in_latest)
-    for name in mirror.other_releases(doomed):
+    to_delete = mirror.stale([*bucket.release.listing, *contents.files], bucket.in_latest)
+    for name in mirror.other_releases(to_delete):
         yield rules.UNSAFE_DELETE.broken(str(latest), f"its subfolder {name} looks like a release")
 
 

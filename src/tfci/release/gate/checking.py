@@ -6,7 +6,6 @@ from pathlib import Path
 from tfci.config.settings import Settings
 from tfci.release import rules
 from tfci.release.bucket.credentials import uses_emulator
-from tfci.release.bucket.folders import Folder
 from tfci.release.destinations import FIRST_INDEX
 from tfci.release.gate import bucket_checks, index_checks, mistakes, provenance, pypi_rules
 from tfci.release.gate.declared import check_declared, targets_of_cell
@@ -60,12 +59,9 @@ def _check_completeness(review: Review, settings: Settings, request: Request) ->
     published = [name for survey in review.surveys for name in survey.current]
     published += review.earlier.by_name if review.earlier and not review.bucket else []
     table = Table(selection.dists, dists_among(published))
+    metadata = {wheel.name.project: wheel.metadata or {} for wheel in review.contents.wheels}
     promises = Promises(
-        selection.versions,
-        {
-            w.name.project: (w.metadata or {}).get("requires_python", "")
-            for w in review.contents.wheels
-        },
+        {project: fields.get("requires_python", "") for project, fields in metadata.items()},
         [target for cell in request.declared for target in targets_of_cell(cell)],
     )
     findings += check_declared(table, request.declared)
@@ -91,7 +87,7 @@ def _check_bucket(review: Review, request: Request) -> None:
     if not (review.storage and (bucket := review.bucket)):
         return
     release, contents = bucket.release, review.contents
-    latest: Folder | None = None if bucket.newer else review.destinations.latest
+    latest = None if bucket.newer else review.destinations.latest
     review.findings += bucket_checks.check_folder(release, contents, overwrite=request.overwrite)
     if latest:
         review.findings += bucket_checks.check_latest(bucket, contents, latest)

@@ -15,11 +15,7 @@ from tfci.release.destinations import read_destinations
 from tfci.release.gate import bucket_checks
 from tfci.release.gate.review import Request, Review
 from tfci.release.gate.selection import select
-from tfci.release.gate.survey import (
-    baselines_of,
-    survey_bucket,
-    survey_index,
-)
+from tfci.release.gate.survey import baselines_of, survey_bucket, survey_index
 from tfci.release.manifest import ManifestFile
 from tfci.release.progress import Say
 from tfci.release.receipts import combined
@@ -40,7 +36,7 @@ def gather(settings: Settings, request: Request, workspace: Path, say: Say) -> R
     with review.on_failure(rules.UNREADABLE, "the release's files"):
         if source := request.local or _open_staging(review, settings, say):
             _read(review, source, settings, request, workspace, say)
-    _describe_files(review, workspace, say)
+            _describe_files(review, workspace, say)
     return review
 
 

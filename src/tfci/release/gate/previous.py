@@ -20,7 +20,6 @@ from tfci.release.targets import Target, python_order, wheels_among
 class Promises:
     """What the release says of the Pythons that it supports."""
 
-    versions: Mapping[str, Version]
     requires_python: Mapping[str, str]
     """By staged project. Empty where the metadata sets no limit."""
     declared: Collection[Target]
@@ -40,15 +39,17 @@ def check_previous_wheels(
 ) -> Iterator[Finding]:
     missing: dict[tuple[str, str, Version], list[str]] = {}
     dropped: set[str] = set()
+    series = {wheel.project: (wheel.version.major, wheel.version.minor) for wheel in table.wheels}
     for baseline in baselines:
         wheels = wheels_among(baseline.names)
         for project in sorted({wheel.project for wheel in wheels}):
             present = table.present(project)
+            is_new_series = series.get(project) != (baseline.version.major, baseline.version.minor)
             before = {t for wheel in wheels if wheel.project == project for t in wheel.targets}
             for target in sorted(before, key=lambda t: (t.platform, python_order(t.python))):
                 if any(have.fills(target) for have in present):
                     continue
-                if _may_drop(project, target, before, present, baseline.version, promises):
+                if _may_drop(project, target, before, present, promises, is_new_series):
                     table.mark(project, target, "dropped")
                     dropped.add(f"{_python_of(target)}{'t' * target.python.endswith('t')}")
                 elif table.mark(project, target, "missing"):
@@ -69,8 +70,8 @@ def _may_drop(
     target: Target,
     before: Collection[Target],
     present: Collection[Target],
-    previous: Version,
     promises: Promises,
+    is_new_series: bool,
 ) -> bool:
     """Say whether a missing cell is an old Python that was dropped on purpose."""
     python = _python_of(target)
@@ -79,9 +80,8 @@ def _may_drop(
     if python < (_oldest(present) or python) and promises.exclude(project, python):
         return True
     # A new X.Y may also drop its oldest Python of each kind, such as 3.13t beside 3.14t.
-    version, kind = promises.versions[project], _kind_of_python(target)
+    kind = _kind_of_python(target)
     was, now = (_oldest(t for t in ts if _kind_of_python(t) == kind) for ts in (before, present))
-    is_new_series = (version.major, version.minor) != (previous.major, previous.minor)
     return is_new_series and python == was and python < (now or python)
 
 
