@@ -4,6 +4,7 @@ Run as `PYTHONPATH=tests python -m benchmarks.release --cache DIR`. It needs 12 
 """
 
 import argparse
+import functools
 import json
 import os
 import queue
@@ -21,13 +22,26 @@ from multiprocessing import get_context
 from multiprocessing.managers import BaseManager
 from pathlib import Path
 
+import pypi_simple
+
 from benchmarks.measure import table, timed
 from rig.command import TFCI, environment
 from rig.gcs import gcs_server
 from rig.index import PASSWORD, USER, index_server
-from rig.release import BUCKET_SETTINGS, LATEST, LINUX, MACOS, STAGING, VERSIONS, WINDOWS, wheel
+from rig.release import (
+    BUCKET_SETTINGS,
+    LATEST,
+    LINUX,
+    MACOS,
+    NO_BUCKET,
+    STAGING,
+    VERSIONS,
+    WINDOWS,
+    wheel,
+)
 
 ROUND_TRIP = 0.05
+VERDICTS = {0: "passed", 76: "refused"}
 # Linux's default limit for a socket's send buffer, and so for one stream's bytes in flight.
 TCP_WINDOW = 4 * 2**20
 REAL_PLATFORMS = [
@@ -37,14 +51,27 @@ REAL_PLATFORMS = [
     ["win_amd64"],
 ]
 
+# A project, the previous release, the one to check, and a part of the names of its files.
+CONSECUTIVE = [
+    ("numpy", "2.5.4", "2.5.5", ""),
+    ("grpcio", "1.86.0", "1.86.1", ""),
+    ("ml-dtypes", "0.5.4", "0.6.0", ""),
+    ("protobuf", "7.37.0", "7.37.1", "py3-none-any"),
+]
+THEIR_DEPENDENCIES = {
+    "grpcio": [("typing-extensions", "4.15.0", "")],
+    "ml-dtypes": [("numpy", "2.2.6", "cp310"), ("numpy", "2.4.6", "cp311"), ("numpy", "2.5.5", "")],
+}
+
 # upload.sh's transfers. Those with `gsutil -m` run in parallel, and twine gets all the wheels.
 UPSTREAM = """
 import os, subprocess, sys, tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from google.cloud.storage import Client
-import tfci.release.bucket.storage  # Its larger reads speed up these downloads too.
+from google.cloud.storage._media.requests import _request_helpers
 
+_request_helpers._SINGLE_GET_CHUNK_SIZE = 2**20  # The library's 8 KiB reads would slow the peer.
 client = Client(project=None)
 releases = client.bucket("releases")
 with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(8) as pool:
@@ -85,7 +112,7 @@ class Bucket:
             self._gcs.put(STAGING + name, content)
 
     def count(self, uri):
-        return len(self._gcs.files(uri))
+        return sum(name.endswith(".whl") for name in self._gcs.files(uri))
 
     def clear(self, uri):
         for name in self._gcs.files(uri):
@@ -203,7 +230,7 @@ class Bench:
     def run(self, argv, round_trip=0, code=0, **options):
         self.link.reset(round_trip)
         timing = timed(argv, env=self.env, **options)
-        assert timing.code == code, timing.output
+        assert code in (None, timing.code), timing.output
         return timing
 
     def publish(self, argv, round_trip):
@@ -292,6 +319,12 @@ def _downloaded(cache, version, *options):
     return folder
 
 
+def _findings_in(output):
+    output.seek(0)
+    found = Counter((f["severity"], f["id"]) for f in json.load(output)["findings"])
+    return ", ".join(f"{n} {kind} `{rule}`" for (kind, rule), n in sorted(found.items())) or "none"
+
+
 def real(cache):
     print("### Published `tensorflow` wheels through the gate\n")
     rows = []
@@ -307,13 +340,43 @@ def real(cache):
             gate = b.run(
                 b.tfci("upload", "--dry-run", "--json", *waivers), code=code, stdout=output
             )
-            output.seek(0)
-            found = Counter((f["severity"], f["id"]) for f in json.load(output)["findings"])
-        findings = ", ".join(f"{n} {kind} `{rule}`" for (kind, rule), n in sorted(found.items()))
+            findings = _findings_in(output)
         megabytes = round(sum(path.stat().st_size for path in ours) / 10**6)
         figures = [len(ours), megabytes, f"{gate.seconds:.1f}", round(gate.peak_mib)]
-        rows.append([version, *figures, "refused" if gate.code else "passed", findings or "none"])
+        rows.append([version, *figures, VERDICTS[gate.code], findings])
     table(["Version", "Wheels", "MB", "Seconds", "Peak MiB", "Gate", "Findings"], rows)
+
+
+def projects(cache):
+    print("### Other projects' releases through `upload --dry-run FILE...`\n")
+    client = pypi_simple.PyPISimple()
+    page = functools.cache(client.get_project_page)
+
+    def listed(project, version, part=""):
+        return [p for p in page(project).packages if p.version == version and part in p.filename]
+
+    def downloaded(*which):
+        paths = {cache / "release" / "projects" / p.filename: p for p in listed(*which)}
+        for path in (path for path in paths if not path.exists()):
+            client.download_package(paths[path], path)
+        return list(paths)
+
+    rows = []
+    for project, previous, version, part in CONSECUTIVE:
+        files = downloaded(project, version, part)
+        with bench() as b, tempfile.TemporaryFile() as output:
+            # The gate reads only the names of the previous release's files.
+            for package in listed(project, previous):
+                (b.index.folder() / package.filename).touch()
+            for path in (p for d in THEIR_DEPENDENCIES.get(project, []) for p in downloaded(*d)):
+                (b.index.folder() / path.name).symlink_to(path)
+            b.env = {name: value for name, value in b.env.items() if name not in NO_BUCKET}
+            gate = b.run(b.tfci("upload", "--dry-run", "--json", *files), code=None, stdout=output)
+            findings = _findings_in(output)
+        megabytes = round(sum(path.stat().st_size for path in files) / 10**6)
+        figures = [len(files), megabytes, VERDICTS[gate.code]]
+        rows.append([f"{project} {version} {part}".strip(), previous, *figures, findings])
+    table(["Release", "After", "Files", "MB", "Gate", "Findings"], rows)
 
 
 def many(_cache):
@@ -339,7 +402,7 @@ def many(_cache):
 
 
 def main():
-    sections = {"large": large, "real": real, "many": many}
+    sections = {"large": large, "real": real, "projects": projects, "many": many}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cache", type=Path, required=True, help="where downloads are kept")
     parser.add_argument("--only", choices=sections)

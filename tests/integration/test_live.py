@@ -89,7 +89,7 @@ def test_a_live_failure_is_explained_and_never_staged_or_resumed(live):
 
 
 def test_a_failure_of_the_scripts_own_is_placed(checkout):
-    checkout.script("pycpp.sh", f"{NOT_PLAIN}set +e; false; set -e\n(exit 6)\n")
+    checkout.script("pycpp.sh", f"{NOT_PLAIN}set +e; false; set -e\nsh -c 'exit 6'\n")
     assert "at ci/official/pycpp.sh:4." in checkout.tfci("pycpp", code=6).stderr
 
 
