@@ -365,10 +365,8 @@ def projects(cache):
     for project, previous, version, part in CONSECUTIVE:
         files = downloaded(project, version, part)
         with bench() as b, tempfile.TemporaryFile() as output:
-            # The gate reads only the names of the previous release's files.
-            for package in listed(project, previous):
-                (b.index.folder() / package.filename).touch()
-            for path in (p for d in THEIR_DEPENDENCIES.get(project, []) for p in downloaded(*d)):
+            published = [(project, previous), *THEIR_DEPENDENCIES.get(project, [])]
+            for path in (path for which in published for path in downloaded(*which)):
                 (b.index.folder() / path.name).symlink_to(path)
             b.env = {name: value for name, value in b.env.items() if name not in NO_BUCKET}
             gate = b.run(b.tfci("upload", "--dry-run", "--json", *files), code=None, stdout=output)

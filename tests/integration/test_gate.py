@@ -19,6 +19,7 @@ from rig.release import (
     c_archive,
     release_site,
     requires,
+    saved,
     sdist,
     service_account_key,
     tar,
@@ -391,3 +392,21 @@ def test_an_identity_that_may_not_delete(site):
     assert found == {
         "bucket-permission": "gs://releases: the identity lacks storage.objects.delete\n"
     }
+
+
+@pytest.mark.parametrize("place", ["manifest", "bucket", "index"])
+def test_a_wheel_that_has_lost_something_since_the_previous_release(site, place):
+    old = wheels("2.0.0", ["311", "312"], files=["tools.py"]) | wheel(platform=MACOS)
+    if place == "manifest":
+        site.upload(*saved(site.folder / "old", old), env=NO_INDEX)
+    else:
+        site.put(VERSIONS + "2.0.0/", old) if place == "bucket" else site.put_on_index(old)
+    lacking = wheels("2.0.1", ["311", "312"])
+    site.stage(lacking | (with_header := wheel("2.0.1", platform=MACOS, files=["include/a.h"])))
+    found = site.findings()
+    compared = list(lacking)[0 if place == "manifest" else 1 :]
+    assert sorted(subjects(found["diff-patch-module"])) == compared
+    assert "demo.tools: is gone" in found["diff-patch-module"]
+    assert subjects(found["diff-include"]) == list(with_header)
+    downloads = [c for c in site.gcs.calls if c.verb == "download" and "demo-2.0.0-" in c.uri]
+    assert len(downloads) == (2 if place == "bucket" else 0)

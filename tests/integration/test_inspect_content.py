@@ -127,6 +127,10 @@ TWINS = {
     ),
     "binary-glibc": retagged(elf.needing_version("a", "libc.so.6", "GLIBC_2.34"), LINUX, NEWER_LINUX),
     "binary-glibc: musl": retagged(elf.needing_version("a", "libc.so.6", "GLIBC_2.17"), MUSL, LINUX),
+    "binary-glibc: not libgcc's": (
+        one(elf.needing_version("a", "libc.so", "GLIBC_2.0"), MUSL),
+        wheel({"pkg/liba.so": elf.needing_version("b", "libgcc_s-1a.so.1", "GLIBC_2.0"), "pkg/libgcc_s-1a.so.1": elf.library("libgcc_s-1a.so.1", "-nostdlib"), INIT: "CDLL('libgcc_s-1a.so')"}, MUSL),
+    ),
     "binary-glibc: DT_RELR": retagged(elf.extension("a", "-Wl,-z,pack-relative-relocs"), LINUX, NEWER_LINUX),
     "binary-symbol-version: GLIBCXX": retagged(elf.needing_version("a", "libstdc++.so.6", "GLIBCXX_3.4.25"), LINUX, NEWER_LINUX),
     "binary-symbol-version: a tag with no policy": retagged(

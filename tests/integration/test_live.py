@@ -62,6 +62,7 @@ def test_a_live_wheel_job_is_observed_verified_staged_and_put_back(live):
         )
         result = live.tfci("wheel", "--json", env=env)
         assert len([name for name in gcs.files("gs://staging/") if name.endswith(".whl")]) == 2
+        assert set(last_receipt(gcs)["checks"].values()) == {"passed"}
     assert "runs live, as ci/official/wheel.sh:2 has the output or status of `git`" in result.stderr
     assert "# job\nnumpy 1***" in (live.output / "script.log").read_text()
     assert [call["attempts"] for call in result.json["invocations"]] == [2, 1, 1]
@@ -69,6 +70,17 @@ def test_a_live_wheel_job_is_observed_verified_staged_and_put_back(live):
         r for output in result.json["outputs"] for r in output["evidence"]["checks"].values()
     } == {"passed"}
     assert [(live.root / name).read_text() for name in ("WORKSPACE", "lock.txt")] == ["", "mine"]
+
+
+def last_receipt(gcs):
+    return json.loads(gcs.files("gs://staging/").popitem()[1])["evidence"]
+
+
+def test_a_test_that_fails_after_staging_reaches_the_receipt(live):
+    with gcs_server() as gcs:
+        env = {**gcs.env, "TFCI": "here,linux_x86,no_docker,versions_upload", "ON_TEST": "exit 3"}
+        live.tfci("wheel", env=env, code=3)
+        assert "failed" in last_receipt(gcs)["checks"].values()
 
 
 def test_a_live_failure_is_explained_and_never_staged_or_resumed(live):

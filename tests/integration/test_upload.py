@@ -75,7 +75,8 @@ def test_a_release_is_staged_published_and_installed(site, tmp_path):
     assert site.index.files() == built
     assert all("ifGenerationMatch" in call.query for call in site.gcs.writes)
     assert sorted(c.uri for c in site.gcs.calls if c.verb == "download") == [
-        STAGING + name for name in site.gcs.files(STAGING)
+        f"{VERSIONS}1.0.0/{min(older)}",
+        *(STAGING + name for name in site.gcs.files(STAGING)),
     ]
     assert all(f"uploaded {name}" in result.output for name in built)
     assert not list((site.folder / "tmp").iterdir())
@@ -116,7 +117,8 @@ def test_the_plan_the_manifest_and_a_second_run(site):
     assert record["details"]["verdict"] == dry["details"]["verdict"] | {"outcome": "published"}
 
     path = site.checkout / "build_output" / MANIFEST
-    manifest = json.loads(path.read_text())
+    manifest = json.loads(written := path.read_text())
+    assert [bool(file.pop("summary")) for file in manifest["files"]] == [True, False]
     assert manifest == record["details"]["manifest"]
     assert (manifest["format"], manifest["version"], manifest["commit"]) == (2, "2.0.0", COMMIT)
     entry = manifest["files"][0]
@@ -128,7 +130,7 @@ def test_the_plan_the_manifest_and_a_second_run(site):
     writes = site.writes
     assert "latest: already there" in site.upload().stdout
     assert site.writes == writes
-    assert json.loads(path.read_text()) == manifest
+    assert path.read_text() == written
 
 
 def test_late_wheels_join_their_version_and_its_manifest(site):

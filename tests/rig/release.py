@@ -46,6 +46,7 @@ def wheel(
     data=b"",
     info=None,
     entry_points=None,
+    files=(),
 ):
     """Return `{name: bytes}`. The same arguments give the same bytes."""
     tag = f"py3-none-{platform}" if python == "3" else f"cp{python}-cp{python}-{platform}"
@@ -55,6 +56,7 @@ def wheel(
     members = {
         f"{project}/__init__.py": f"TAG = {tag!r}\n".encode(),
         f"{project}/data.bin": data,
+        **{f"{project}/{name}": b'#include "absent.h"\n' for name in files},
         f"{info}/METADATA": "\n".join([*fields, ""]).encode(),
         f"{info}/WHEEL": about.encode(),
     }

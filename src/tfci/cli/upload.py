@@ -62,9 +62,12 @@ def upload(
     Nothing is written unless the whole release passes the gate. After a failure, run the same
     command again and it finishes the rest.
     """
+    from tfci import upstream
     from tfci.commands import upload as command
+    from tfci.scripts.stand_ins import require_unchanged
 
     config = _load(envs, checkout)
+    require_unchanged(config, upstream.SCRIPTS / "upload.sh")
     request = command.prepare(
         config,
         files,

@@ -85,8 +85,13 @@ def publish(config: Config, request: Request, as_json: bool) -> None:
             outcome = "published"
         finally:
             details.update(_details(review, publication, outcome))
-        details["manifest"] = mask_data(publication.local_manifest().model_dump())
-        write_atomically(config.output_dir / MANIFEST, encode(details["manifest"]).decode())
+        manifest = publication.local_manifest()
+        # The summaries are large, and masking could damage their encoding.
+        shown = mask_data(manifest.model_dump(exclude={"files": {"__all__": {"summary"}}}))
+        details["manifest"] = shown
+        pairs = zip(shown["files"], manifest.files, strict=True)
+        whole = shown | {"files": [entry | {"summary": file.summary} for entry, file in pairs]}
+        write_atomically(config.output_dir / MANIFEST, encode(whole).decode())
         run.outputs.add(config.output_dir / MANIFEST)
 
 

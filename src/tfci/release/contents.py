@@ -79,11 +79,16 @@ def fetch(
         file = source.fetch(name, path)
         say(f"read {name} ({human(file.local.checksum.size)})")
         if not dist:
-            return file, _within(name, check_archive(path) if is_c_archive(path.name) else [])
+            return file, within(name, check_archive(path) if is_c_archive(path.name) else [])
         with _INSPECTIONS:
-            inspection = inspect_wheel(path) if dist.is_wheel else inspect_sdist(path, dist)
-        dists[name] = Dist(dist, file.local, inspection.metadata)
-        return file, _within(name, inspection.findings)
+            inspection = (
+                inspect_wheel(path, with_surface=True)
+                if dist.is_wheel
+                else inspect_sdist(path, dist)
+            )
+        summary = inspection.surface.to_json() if inspection.surface else None
+        dists[name] = Dist(dist, file.local, inspection.metadata, summary)
+        return file, within(name, inspection.findings)
 
     names = sorted(kinds)
     results = each(lambda item: fetch_one(*item), enumerate(names))
@@ -107,7 +112,8 @@ def _safe_path(folder: Path, name: str) -> Path:
     return folder / (last.strip(".") or "dots")
 
 
-def _within(name: str, findings: Iterable[Finding]) -> list[Finding]:
+def within(name: str, findings: Iterable[Finding]) -> list[Finding]:
+    """Put the file's name before each subject."""
     return [
         f if name in f.subject else replace(f, subject=f"{name}: {f.subject}") for f in findings
     ]

@@ -264,6 +264,12 @@ PREVIOUS_FILE = Rule(
     "Each source distribution, C archive and extra file of the previous release is there.",
     "Build and stage the missing file, or waive this if it was dropped on purpose.",
 )
+NOT_COMPARED = Rule(
+    "not-compared",
+    "The previous release's wheels can be read, for `tfci diff`.",
+    "If the cause is the network, run again. Otherwise nothing is needed.",
+    severity="warning",
+)
 DROPPED_PYTHON = Rule(
     "dropped-python",
     "The previous release's oldest Python is still built.",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfci.bazel.events import Events
 from tfci.config.load import Config
-from tfci.evidence import Origin
+from tfci.evidence import Evidence, Origin
 from tfci.machine import Host, Machine, Sink
 from tfci.plan import BaseStep, Bazel, Plan
 from tfci.runner.edits import Edits
@@ -47,6 +47,8 @@ class Context:
     builds: list[Build] = field(default_factory=list)
     bazel_commands: list[Bazel] = field(default_factory=list)
     """Each command that has built or tested, or tried to."""
+    receipts: dict[str, Evidence] = field(default_factory=dict)
+    """What this run's receipt says, for each address at which it has staged a file."""
     caller: Host | None = None
     """In a live script, the command that is being served. It starts the step's program itself."""
     passes_input: bool = False

@@ -1,7 +1,9 @@
 """Running a plan, stage by stage."""
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 from tfci import plan as kinds
@@ -22,6 +24,7 @@ from tfci.runner.sources import Sources, SourceState
 from tfci.runner.state import locked
 from tfci.runner.steps.bazel import test_check
 from tfci.runner.steps.dispatch import run_step
+from tfci.runner.steps.staging import update_receipts
 
 
 def run_plan(plan: Plan, config: Config, as_json: bool, *, resuming: bool = False) -> None:
@@ -68,7 +71,8 @@ def _run(plan: Plan, config: Config, run: Session, earlier: resume.Checkpoint | 
         if isinstance(step, kinds.Bazel) and step.command.tests:
             run.outputs.note_built(test_check(step), "pending")
     try:
-        _run_stages(context, earlier)
+        with _updating_receipts(context):
+            _run_stages(context, earlier)
         if plan.has(kinds.UpdateLock):
             run.record.details["pins"] = pin_changes(config.root, edits.originals())
             edits.accept()
@@ -77,6 +81,19 @@ def _run(plan: Plan, config: Config, run: Session, earlier: resume.Checkpoint | 
     finally:
         with cleaning_up():
             edits.restore(run.run_log.say, run.warn)
+
+
+@contextmanager
+def _updating_receipts(context: Context) -> Iterator[None]:
+    """After a signal the receipts stay as they are, and the gate refuses their pending checks."""
+    try:
+        yield
+    except TfciError as error:
+        if not isinstance(error, TimeLimitError):
+            with suppress(TfciError):  # The run's own failure is the one to report.
+                update_receipts(context)
+        raise
+    update_receipts(context)
 
 
 def _run_stages(context: Context, earlier: resume.Checkpoint | None) -> None:

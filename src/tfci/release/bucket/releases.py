@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import Path
 
 from packaging.version import Version
 
@@ -28,6 +29,9 @@ class Release:
     def manifest(self) -> Manifest | None:
         stored = self.listing.get(MANIFEST)
         return decode(Manifest, self._storage.read(stored), stored.uri) if stored else None
+
+    def download(self, name: str, path: Path) -> None:
+        self._storage.download(self.listing[name], path)
 
     @property
     def is_withdrawn(self) -> bool:

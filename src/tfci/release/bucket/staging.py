@@ -55,7 +55,7 @@ def stage_files(
         slot = present.get(name) or Slot(folder, name)
         created = name not in present or present[name].checksum != file.checksum
         # The receipt goes first, so that a kill cannot leave a failed file without it.
-        _write_receipt(storage, folder, receipts, file, evidence[name])
+        _write_receipt(storage, folder, receipts, name, file.sha256, evidence[name])
         if created:
             try:
                 storage.upload(file, slot)
@@ -68,10 +68,17 @@ def stage_files(
     return [staged[path.name] for path in files]
 
 
+def update_receipt(file_uri: str, sha256: str, evidence: Evidence, log: Sink) -> None:
+    """Add what has been learnt of a file since it was staged."""
+    uri, _, name = file_uri.rpartition("/")
+    folder, storage = _staging_folder(f"{uri}/"), Storage(google_credentials(""), lines_to(log))
+    receipts = Receipts(storage, storage.files(folder))
+    _write_receipt(storage, folder, receipts, name, sha256, masked(evidence))
+
+
 def _write_receipt(
-    storage: Storage, folder: Folder, receipts: Receipts, file: LocalFile, evidence: Evidence
+    storage: Storage, folder: Folder, receipts: Receipts, name: str, sha256: str, evidence: Evidence
 ) -> None:
-    name, sha256 = file.path.name, file.sha256
     for _ in range(_RECEIPT_ATTEMPTS):
         earlier = receipts.evidence(name, sha256)
         receipt = Receipt(

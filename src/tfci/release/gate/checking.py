@@ -11,6 +11,7 @@ from tfci.release.gate import bucket_checks, index_checks, mistakes, provenance,
 from tfci.release.gate.declared import check_declared, targets_of_cell
 from tfci.release.gate.dependencies import check_same_dependencies, published_metadata
 from tfci.release.gate.gathering import gather
+from tfci.release.gate.losses import check_losses
 from tfci.release.gate.previous import Promises, check_previous_files, check_previous_wheels
 from tfci.release.gate.resolver import check_requirements
 from tfci.release.gate.review import Request, Review
@@ -28,6 +29,7 @@ def review_release(settings: Settings, request: Request, workspace: Path, say: S
     _check_provenance(review, settings)
     if review.selection.versions:
         _check_completeness(review, settings, request)
+        check_losses(review, workspace, say)
         _check_bucket(review, request)
     _check_indexes(review, settings)
     _check_dependencies(review, settings, request, say)

@@ -1,7 +1,9 @@
 """What the destinations hold before the release."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from packaging.version import Version
 from pypi_simple import DistributionPackage, ProjectPage
@@ -23,6 +25,12 @@ class Baseline:
     version: Version
     names: list[str]
     manifest: Manifest | None = None
+    download: Callable[[str, Path], object] | None = None
+    """Fetches one of its files to a path. None if only its manifest is at hand."""
+
+    def summary_of(self, name: str) -> dict[str, Any] | None:
+        file = self.manifest.by_name.get(name) if self.manifest else None
+        return file.summary if file and isinstance(file.summary, dict) else None
 
 
 @dataclass(frozen=True)
@@ -83,7 +91,7 @@ def survey_bucket(
     needs_final = previous and previous.version.is_prerelease
     last_final = next(releases.standing(version, final=True), None) if needs_final else None
     baselines = [
-        Baseline(earlier.version, list(earlier.files), earlier.manifest)
+        Baseline(earlier.version, list(earlier.files), earlier.manifest, earlier.download)
         for earlier in (previous, last_final)
         if earlier
     ]
@@ -100,11 +108,16 @@ def survey_index(
     hashes = dict(zip(shared, each(index.sha256, map(published.__getitem__, shared)), strict=True))
     usable = dists_among(name for name, package in published.items() if not package.is_yanked)
     current = [dist.file for dist in usable if dist.version == versions.get(dist.project)]
+
+    def download(name: str, path: Path) -> None:
+        index.download(published[name].url, path)
+
     baselines = []
     for project in sorted({dist.project for dist in dists_among(staged)} & versions.keys()):
         earlier = [d for d in usable if d.project == project and d.version < versions[project]]
         for version in _previous_and_last_final(dist.version for dist in earlier):
-            baselines.append(Baseline(version, [d.file for d in earlier if d.version == version]))
+            names = [dist.file for dist in earlier if dist.version == version]
+            baselines.append(Baseline(version, names, download=download))
     return IndexSurvey(index, pages, published, hashes, current, baselines)
 
 

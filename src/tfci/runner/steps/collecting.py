@@ -19,7 +19,16 @@ from tfci.runner.steps.commands import run_command
 from tfci.runner.steps.verifying import inspect_built
 from tfci.wheels.threads import thread_pool
 
-_FIND_NEWER = 'shopt -s globstar; for f in "$1"/**/*.whl; do [[ $2 -nt $f ]] || echo "$f"; done'
+# It needs no `find`, which an image may lack, and no `**`, which bash 3.2 does.
+_FIND_NEWER = """
+walk() {
+  for f in "$1"/*; do
+    if [[ -d $f && ! -L $f ]]; then walk "$f" "$2"
+    elif [[ $f == *.whl && ! $2 -nt $f ]]; then echo "$f"; fi
+  done
+}
+walk "$@"
+"""
 
 
 def collect_wheels(step: plan.CollectWheels, context: Context) -> None:

@@ -21,6 +21,17 @@ def stage_files(step: plan.StageFiles, context: Context) -> None:
     staged = staging.stage_files(evidence, step.uri, context.session.log, replace=step.replace)
     for path, result in zip(files, staged, strict=True):
         context.outputs.entry(path).staged_at = result.uri
+        context.receipts[result.uri] = evidence[path].model_copy(deep=True)
+
+
+def update_receipts(context: Context) -> None:
+    """Tell the bucket the results of the checks that ran after a file was staged."""
+    for output in context.session.record.outputs:
+        evidence = context.outputs.inventory.evidence.get(output.sha256)
+        if output.staged_at and evidence and evidence != context.receipts.get(output.staged_at):
+            from tfci.release.bucket.staging import update_receipt
+
+            update_receipt(output.staged_at, output.sha256, evidence, context.session.log)
 
 
 def run_upload(step: plan.Upload, context: Context) -> None:

@@ -179,7 +179,9 @@ def describe(elf: Elf) -> Binary:
         return [text(name) for tag, name in elf.names if tag in tags]
 
     is_program = elf.segment(PT_INTERP) or elf.value(DT_FLAGS_1) & DF_1_PIE
-    versions = (re.fullmatch(rb"GLIBC_(\d{1,4})\.(\d{1,4}).*", v) for _, v in elf.version_needs)
+    # libgcc_s defines a GLIBC_2.0 of its own, also where it is built for musl.
+    from_glibc = (v for library, v in elf.version_needs if not library.startswith(b"libgcc_s"))
+    versions = (re.fullmatch(rb"GLIBC_(\d{1,4})\.(\d{1,4}).*", v) for v in from_glibc)
     # The loader ignores RPATH in a file that has RUNPATH.
     search_paths = ":".join(named(DT_RUNPATH) or named(DT_RPATH)).split(":")
     return Binary(
