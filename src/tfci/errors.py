@@ -43,7 +43,7 @@ class SettingsError(TfciError):
 
 
 class TraceError(TfciError):
-    """The checkout's script cannot be turned into a plan."""
+    """The checkout's script cannot be read, or does something that tfci would leave out."""
 
     exit_code = 66
     blame = "setup"

@@ -100,3 +100,18 @@ def test_every_link_and_variable_in_the_docs_exists():
             )
             assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], page
         assert [n for n in re.findall(r"\bTFCI_[A-Z_]+", text) if n not in settings] == [], page
+
+
+def test_a_job_added_as_the_architecture_page_says(checkout, tmp_path):
+    page = (DOCS / "architecture.md").read_text()
+    package = shutil.copytree(Path(errors.__file__).parent, tmp_path / "source/tfci")
+    write(package / "jobs/docs.py", re.search(r"(?s)```python\n(.*?)```", page)[1])
+    edit(
+        package / "jobs/table.py",
+        "_ROWS = (",
+        "_ROWS = (" + re.search(r"`(Job\(.*),`", page)[1] + ",",
+    )
+    env = {"PYTHONPATH": package.parent}
+    checkout.tfci("docs", env=env)
+    checkout.tfci("matrix", "docs", "-e", "here,linux_x86,no_docker", env=env)
+    assert [call[-1] for call in checkout.bazel_calls()] == ["//:docs"] * 2

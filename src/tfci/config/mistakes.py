@@ -84,7 +84,7 @@ def _python_first(sourced: Sourced, names: list[str], version: str) -> list[str]
 def no_python(names: list[str]) -> SettingsError:
     return SettingsError(
         f"The Python version is empty: no env sets {PYTHON}.",
-        f"{_RIGHT_ORDER}: -e {','.join(['py311', *(names or ['linux_x86'])])}",
+        f"{_RIGHT_ORDER}: -e {','.join(dict.fromkeys(['py311', *(names or ['linux_x86'])]))}",
     )
 
 
