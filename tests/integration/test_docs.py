@@ -25,6 +25,7 @@ def run_guide(name, demo, **variables):
     assert "tfci " in script
     script = script.replace("py311,linux_x86\n", f"{PYTHON_ENV},{PLATFORM_ENV}\n")
     script = script.replace("TFCI=py311,linux_x86,", f"TFCI={PYTHON_ENV},{PLATFORM_ENV},")
+    script = script.replace("},linux_x86'", f"}},{PLATFORM_ENV}'").replace(" 2.0.0 ", " 1.0.0 ")
     path = f"{Path(TFCI).parent}:{demo.variables['PATH']}"
     done = subprocess.run(
         ["bash", "-exc", script],
@@ -71,8 +72,9 @@ def test_the_guides_to_wheels_and_releases(demo):
         shutil.copy(wheel.with_name(name.strip()), demo.root / "dist")
     with gcs_server() as gcs, index_server() as index:
         servers = gcs.env | index.env | {"TFCI_ARTIFACT_BASE_URI": "gs://bucket"}
-        run_guide("releasing.md", demo, TFCI="versions_upload", **servers)
-        assert len(index.files()) == 2
+        output = run_guide("releasing.md", demo, TFCI="versions_upload", **servers)
+        assert "1.0.0: published" in output and "Withdrew 1.0.0" in output
+        assert len(index.files()) == 2 and gcs.files("gs://bucket/versions/latest/") == {}
 
 
 def test_the_settings_page_is_current():
@@ -98,3 +100,18 @@ def test_every_link_and_variable_in_the_docs_exists():
             )
             assert not anchor or anchor in [h.lower().replace(" ", "-") for h in headings], page
         assert [n for n in re.findall(r"\bTFCI_[A-Z_]+", text) if n not in settings] == [], page
+
+
+def test_a_job_added_as_the_architecture_page_says(checkout, tmp_path):
+    page = (DOCS / "architecture.md").read_text()
+    package = shutil.copytree(Path(errors.__file__).parent, tmp_path / "source/tfci")
+    write(package / "jobs/docs.py", re.search(r"(?s)```python\n(.*?)```", page)[1])
+    edit(
+        package / "jobs/table.py",
+        "_ROWS = (",
+        "_ROWS = (" + re.search(r"`(Job\(.*),`", page)[1] + ",",
+    )
+    env = {"PYTHONPATH": package.parent}
+    checkout.tfci("docs", env=env)
+    checkout.tfci("matrix", "docs", "-e", "here,linux_x86,no_docker", env=env)
+    assert [call[-1] for call in checkout.bazel_calls()] == ["//:docs"] * 2
