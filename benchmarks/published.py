@@ -2,7 +2,8 @@
 
     python -m benchmarks.published --cache DIR [--only SECTION]
 
-It downloads about 3 GB, and exits with 1 if any verdict is wrong.
+It downloads about 3 GB, and the `cuda` section 10 GB more. The sections that run `verify` need
+x86-64 Linux with `python3.11`. It exits with 1 if any verdict is wrong.
 """
 
 import argparse
@@ -44,10 +45,16 @@ class Case(NamedTuple):
     """A finding's severity and id, then words in its subject or reason. Empty for no error."""
     unrelated: tuple[str, ...] = ()
     """The ids of real errors in a wheel that is sound in the way that the case is about."""
+    passes: tuple[str, ...] = ()
+    """Checks that `verify` must record as passed, so that skipping one is not taken for that."""
 
 
 def inspect(*wheel):
     return "inspect", Wheel(*wheel)
+
+
+def verify(requirement, *flags):
+    return "verify", *flags, Wheel(requirement)
 
 
 def diff(project, old, new, *where):
@@ -105,6 +112,28 @@ SECTIONS = {
         Case(diff("grpcio", "1.75.1", "1.76.0")),
         Case(diff("ml_dtypes", "0.5.3", "0.5.4")),
     ],
+    "installed": [
+        Case(
+            verify("ai-edge-litert==2.1.6"),
+            "A module imports a package that only an extra declares (LiteRT #8906)",
+            ("warning", "import-dependency", "ai_edge_litert.compiled_model", "ml_dtypes"),
+        ),
+        Case(
+            verify("tensorflow-metadata==1.21.0", "--thorough"),
+            "Its modules need a newer protobuf than it asks for (tensorflow/metadata #68)",
+            ("warning", "dependency-floor", "protobuf"),
+        ),
+        Case(verify("tensorflow-cpu==2.22.1", "--thorough"), passes=("thorough",)),
+    ],
+    "cuda": [
+        Case(
+            verify("tensorflow==2.16.1"),
+            "It cannot find the CUDA libraries of its extra (tensorflow #63362)",
+            ("error", "cuda-library", "libcudnn"),
+        ),
+        Case(verify("tensorflow==2.15.1"), passes=("cuda",)),
+        Case(verify("tensorflow==2.22.1"), passes=("cuda",)),
+    ],
 }
 
 
@@ -124,8 +153,10 @@ def problems_with(case, findings):
 
 def row(case, cache):
     argv = [a.fetch(cache) if isinstance(a, Wheel) else a for a in case.arguments]
-    with tempfile.TemporaryFile() as printed:
-        timing = timed([TFCI, *argv, "--json"], stdout=printed)
+    # verify goes on deleting its venvs for a moment after it exits.
+    work = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    with work as folder, tempfile.TemporaryFile() as printed:
+        timing = timed([TFCI, *argv, "--json"], stdout=printed, cwd=folder)
         printed.seek(0)
         report = json.load(printed)
     if "error" in report:
@@ -133,6 +164,11 @@ def row(case, cache):
     else:
         findings = [found for part in report.get("wheels", [report]) for found in part["findings"]]
         problems = problems_with(case, findings)
+        if report.get("failure") and case.expected[:1] != ("error",):
+            problems.append(report["failure"]["cause"].partition("\n")[0])
+        for output in report.get("outputs", []):
+            checks = output["evidence"]["checks"]
+            problems += [f"no {name} check" for name in case.passes if checks.get(name) != "passed"]
     command = " ".join(a.requirement if isinstance(a, Wheel) else a for a in case.arguments)
     system = next(a.system for a in case.arguments if isinstance(a, Wheel))
     good = " ".join(case.expected[:2]) or "no false error"
@@ -147,7 +183,7 @@ def main():
     arguments = parser.parse_args()
     for name in arguments.only or SECTIONS:
         print(f"### {name}\n", flush=True)
-        rows = [row(case, arguments.cache) for case in SECTIONS[name]]
+        rows = [row(case, arguments.cache.absolute()) for case in SECTIONS[name]]
         table(["Command", "System", "Fault", "Seconds", "MiB", "Verdict"], rows)
     sys.exit(bool(wrong))
 

@@ -1,44 +1,35 @@
 """The install test, and how `tfci verify` joins it to repair, inspection and the size limit."""
 
 import sys
+from random import Random
 
 import pytest
 
 from rig import auditwheels, elf
 from rig.command import environment
-from rig.wheels import make_wheel
-from tfci.errors import InstallError, MachineError
+from rig.verifying import (
+    NATIVE,
+    PLAT,
+    PYTHON,
+    REPAIR,
+    SMALL_TENSORFLOW,
+    native,
+    package,
+    run_verify,
+    tensorflow,
+)
+from tfci.errors import InstallError, MachineError, TfciError
 from tfci.machine import Host
+from tfci.wheels import verify as verifying
+from tfci.wheels.install.venv import open_installer
 from tfci.wheels.interpreter import find_python
 from tfci.wheels.options import VerifyOptions
-from tfci.wheels.verify import STAGES, Workplace, verify_wheels
-
-PYTHON = "{}.{}".format(*sys.version_info)
-PURE, NATIVE = "py3-none-any", f"py3-none-linux_{elf.MACHINE}"
-PLAT = f"manylinux_2_28_{elf.MACHINE}"
-REPAIR = {"TFCI_WHL_AUDIT_ENABLE": "1", "TFCI_WHL_AUDIT_PLAT": PLAT}
-LOADS_LIBRARY = "import ctypes; print('answer', ctypes.CDLL(__path__[0] + '/libpkg.so').answer())"
-SMALL_TENSORFLOW = """
-import types
-class Tensor(list):
-    shape = (4,)
-    numpy = tolist = lambda self: self
-constant = Tensor
-add = lambda a, b: Tensor(map(sum, zip(a, b)))
-keras = types.ModuleType("keras")
-config = types.SimpleNamespace(list_physical_devices=lambda kind: [])
-"""
 
 
 @pytest.fixture
-def verify(tfci, tmp_path):
-    def run(wheel, *arguments, code=0, pip_args="", **variables):
-        settings = {
-            "TFCI_PYTHON_VERSION": PYTHON,
-            "TFCI_OUTPUT_DIR": tmp_path / "out",
-            "TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS": pip_args,
-        }
-        result = tfci("verify", wheel, "-C", ".", *arguments, env=settings | variables, code=code)
+def verify(tmp_path):
+    def run(wheel, code=0, **options):
+        result = run_verify(tmp_path, wheel, code=code, **options)
         assert len(list(tmp_path.glob("out/*.whl"))) == (code == 0)
         return result
 
@@ -50,33 +41,17 @@ def call(tmp_path):
     """Call the function, for what only a caller can choose or see."""
 
     def run(wheel, machine=None, plat=None, **options):
-        (tmp_path / "scratch").mkdir()
-        (tmp_path / "out").mkdir()
+        (scratch := tmp_path / "scratch").mkdir()
+        (out := tmp_path / "out").mkdir()
         log, chosen = [], VerifyOptions(PYTHON, plat, **options)
         machine = machine or Host(environment())
-        place = Workplace(
-            machine, tmp_path / "scratch", tmp_path / "out", log.append, lambda _: None
+        place = verifying.Workplace(
+            machine, tmp_path, out, scratch, tmp_path / "venvs", log.append, lambda _: None
         )
-        (verified,) = verify_wheels([wheel], chosen, place)
+        (verified,) = verifying.verify_wheels([wheel], chosen, place)
         return verified, b"".join(log).decode()
 
     return run
-
-
-def package(folder, code="", files=None, name="pkg", tag=PURE, **about):
-    files = {f"{name}/__init__.py": code, **(files or {})}
-    return make_wheel(folder, files, name=name, tag=tag, **about)
-
-
-def native(folder, links=(), **about):
-    files = {"pkg/libpkg.so": elf.library("libpkg.so", links=links)}
-    return package(folder, LOADS_LIBRARY, files, tag=NATIVE, **about)
-
-
-def tensorflow(folder, code=SMALL_TENSORFLOW, api="math", name="tensorflow", **about):
-    listing = f"tensorflow._api.v2.{api}\ntensorflow._api.v2.summary.experimental\n"
-    files = {"tensorflow/_api/v2/api_packages.txt": listing, "tensorflow/math.py": ""}
-    return package(folder, files={**files, "tensorflow/__init__.py": code}, name=name, **about)
 
 
 def test_the_grafted_wheel_is_the_one_that_is_imported(verify, tmp_path):
@@ -93,13 +68,29 @@ def test_what_ships_is_inspected_and_not_what_came_in(verify, tmp_path):
     assert "answer 42" in verify(wheel, **REPAIR).output
 
 
-def test_a_new_tag_that_this_machine_does_not_accept_fails_the_install(call, tmp_path):
-    # The override that PEP 600 gives a system, here to say that it accepts no manylinux wheel.
-    override = "def manylinux_compatible(*_): return False"
-    files = {"_manylinux.py": override, "pkg/_ext.so": elf.extension("_ext")}
-    wheel = package(tmp_path / "in", files=files, tag=NATIVE)
-    with pytest.raises(InstallError, match="not a supported wheel"):
-        call(wheel, plat=PLAT)
+def test_a_tag_that_this_machine_does_not_accept_fails_the_install(verify, tmp_path):
+    wheel = package(tmp_path / "in", tag=f"py3-none-manylinux_2_999_{elf.MACHINE}")
+    assert "not a supported wheel" in verify(wheel, code=73).stderr
+
+
+@pytest.mark.parametrize("is_installed", [True, False])
+def test_a_byte_that_flips_as_the_result_is_written_is_caught(
+    call, tmp_path, monkeypatch, is_installed
+):
+    repair_wheel, marker = verifying.repair_wheel, b"stored as it is"
+
+    def repair_badly(*arguments):
+        repaired = repair_wheel(*arguments)
+        repaired.path.write_bytes(repaired.path.read_bytes().replace(marker, marker.capitalize()))
+        return repaired
+
+    monkeypatch.setattr(verifying, "repair_wheel", repair_badly)
+    monkeypatch.setattr(verifying, "runs_on", lambda *_: is_installed)
+    # Deflate stores random bytes as they are, so the marker can be found in the archive.
+    noise = Random(0).randbytes(40_000)
+    files = {"pkg/data": noise[:20_000] + marker + noise[20_000:], "pkg/a.so": elf.library("a.so")}
+    with pytest.raises(TfciError, match="pkg/data"):
+        call(package(tmp_path / "in", files=files, tag=NATIVE), plat=PLAT)
 
 
 def test_a_finding_stops_the_wheel_until_it_is_waived(verify, tmp_path):
@@ -130,23 +121,31 @@ def test_nothing_but_the_wheel_can_be_imported(verify, tmp_path):
     assert "No module named 'undeclared'" in result.stderr
 
 
-def test_uv_follows_pips_configuration_and_arguments_and_not_its_own(verify, tmp_path):
+def test_pips_configuration_and_arguments_hold_and_uvs_do_not(verify, tmp_path):
     for version in ("1", "2"):
         package(tmp_path / "links", f"print('got', {version})", name="dep", version=version)
     (tmp_path / "pins.txt").write_text("dep==1")
     (tmp_path / "pip.conf").write_text(f"[install]\nconstraint = {tmp_path}/pins.txt\n")
     wheel = package(tmp_path / "in", "import dep", metadata="Requires-Dist: dep\n")
     variables = {"PIP_CONFIG_FILE": tmp_path / "pip.conf", "UV_REQUIRE_HASHES": "1"}
-    output = verify(wheel, pip_args="--no-index -f ../links", **variables).output
+    output = verify(
+        wheel, pip_args="--no-index -f ../links", PIP_FIND_LINKS=None, **variables
+    ).output
     assert "got 1" in output
-    assert "pip decides" not in output
+    assert "so pip installs" not in output
 
 
-def test_pip_takes_over_for_an_argument_that_uv_lacks(verify, tmp_path):
-    wheel = package(tmp_path / "in", metadata="Requires-Dist: absent\n")
-    result = verify(wheel, pip_args="--prefer-binary", code=73)
-    assert "uv has no match for --prefer-binary" in result.output
-    assert "No matching distribution found for absent" in result.stderr
+def test_pip_installs_by_itself_with_an_argument_that_only_its_install_has(verify, tmp_path):
+    package(tmp_path / "links", "print('got dep')", name="dep")
+    wheel = package(tmp_path / "in", "import dep", requires=["dep"])
+    output = verify(wheel, pip_args="--force-reinstall").output
+    assert output.index("so pip installs") < output.index("got dep")
+
+
+def test_a_dependency_that_only_uv_would_accept_fails(verify, tmp_path):
+    package(tmp_path / "links", name="dep", metadata=f"Requires-Python: >=3,<{PYTHON}\n")
+    result = verify(package(tmp_path / "in", requires=["dep"]), code=73)
+    assert "requires a different Python" in result.json["failure"]["cause"]
 
 
 @pytest.mark.parametrize(
@@ -160,21 +159,6 @@ def test_pip_takes_over_for_an_argument_that_uv_lacks(verify, tmp_path):
 def test_tensorflows_own_checks(call, tmp_path, fault, message):
     with pytest.raises(InstallError, match=message):
         call(tensorflow(tmp_path, **fault))
-
-
-def test_a_gpu_build_is_imported_without_cuda_and_with_it(call, tmp_path):
-    package(tmp_path / "links", name="cuda")
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'GPU 0: Test card'\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    code = (
-        SMALL_TENSORFLOW + "import importlib.util as u; print('cuda:', bool(u.find_spec('cuda')))"
-    )
-    extra = "Provides-Extra: and-cuda\nRequires-Dist: cuda; extra == 'and-cuda'\n"
-    machine = Host(environment({"PATH": f"{tmp_path}:{auditwheels.PATH_WITH_PATCHELF}"}))
-    wheel = tensorflow(tmp_path, code, metadata=extra)
-    verified, log = call(wheel, machine, gpu=True, pip_args=("-f", "../links"))
-    assert log.index("cuda: False") < log.index("cuda: True")
-    assert [(f.id, f.severity) for f in verified.findings] == [("gpu-unseen", "warning")]
 
 
 def test_the_numpy_1_variant_and_the_published_nightly_run_under_numpy_1(call, tmp_path):
@@ -192,8 +176,8 @@ class WithoutTfci(Host):
 
     is_host = False
 
-    def __init__(self):
-        folder = auditwheels.python_of("6.1").rpartition("/")[0]
+    def __init__(self, tools=""):
+        folder = f"{tools}:" * bool(tools) + auditwheels.python_of("6.1").rpartition("/")[0]
         super().__init__(environment({"PATH": f"{folder}:{auditwheels.PATH_WITH_PATCHELF}"}))
         self.commands = []
 
@@ -208,7 +192,7 @@ def test_another_machine_uses_its_own_tools_and_sees_no_password(call, tmp_path)
     verified, log = call(wheel, machine, PLAT, pip_args=index)
     assert "answer 42" in log
     assert verified.path.name.endswith(f"{PLAT}.whl")
-    assert tuple(verified.seconds) == STAGES
+    assert list(verified.checks.seconds) == ["repair", "inspect", "install", "import"]
     assert any(
         command.startswith("python3 ") and "defer_edits.py" in command
         for command in machine.commands
@@ -216,12 +200,32 @@ def test_another_machine_uses_its_own_tools_and_sees_no_password(call, tmp_path)
     assert not any(str(wheel) in command or "hunter2" in command for command in machine.commands)
 
 
+def test_an_old_patchelf_is_not_blamed_on_the_code(call, tmp_path):
+    (tmp_path / "patchelf").write_text("#!/bin/sh\necho patchelf 0.9\n")
+    (tmp_path / "patchelf").chmod(0o755)
+    with pytest.raises(MachineError, match=r"patchelf 0\.9 found") as raised:
+        call(native(tmp_path / "in"), WithoutTfci(tmp_path), PLAT)
+    assert (raised.value.blame, raised.value.is_local) == ("setup", True)
+
+
 def test_a_python_that_does_not_run_is_passed_over(tmp_path):
     for version in (PYTHON, "3.99"):
         (tmp_path / f"python{version}").write_text("#!/bin/sh\nexit 127\n")
         (tmp_path / f"python{version}").chmod(0o755)
     machine = Host({"PATH": str(tmp_path)})
-    assert find_python(PYTHON, machine) == sys.executable
+    assert find_python(PYTHON, machine).path == sys.executable
     with pytest.raises(MachineError, match=r"no working Python 3\.99-ft") as raised:
         find_python("3.99-ft", machine)
     assert "python3.99t" in raised.value.fix
+
+
+def test_a_probe_gives_up_where_pip_would_search_on(tmp_path):
+    links, machine = tmp_path / "links", Host(environment())
+    package(links, name="low")
+    for version in range(20):
+        package(links, name="many", version=version, requires=["low>1"] * bool(version))
+    python, wanted = find_python(PYTHON, machine), ["low==1.0", "many"]
+    with open_installer(tmp_path / "venvs", machine, print, ["-f", str(links)]) as installer:
+        assert (installer.install(python, wanted).site_packages / "many-0.dist-info").exists()
+        with pytest.raises(InstallError, match="longer than usual"):
+            installer.install(python, wanted, is_probe=True)

@@ -38,6 +38,16 @@ def extension(module, *flags, calls="puts", **options):
     return compile_c(source, "-fno-builtin", *flags, **options)
 
 
+def loadable_extension(module, calls="getpid"):
+    """An extension that Python imports. It spells out PyModuleDef, so it needs no headers."""
+    return compile_c(
+        f'void *definition[16] = {{(void *) 1, 0, 0, 0, 0, "{module}"}};'
+        f"void *PyModule_Create2(void *, int); int {calls}();"
+        f"void *PyInit_{module}(void) {{ {calls}(); return PyModule_Create2(definition, 3); }}",
+        "-fno-builtin",
+    )
+
+
 def needing_version(module, soname, version):
     """An extension that needs a symbol version, whatever this machine's own library defines."""
     provider = library(soname, "-nostdlib", versions=f"{version} {{ global: answer; }};")

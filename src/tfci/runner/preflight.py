@@ -70,7 +70,9 @@ def inside_container(plan: Plan, config: Config, container: Machine) -> None:
     if not (plan.has(Bazel, "container") and plan.has(Verify, "container")):
         return
     _stop_or_warn([health.python(config.settings.python_version, container)])
-    if config.settings.whl_audit_enable and not config.settings.whl_repair_command:
-        from tfci.wheels.repair.auditwheel import Auditwheel
-
-        Auditwheel(container, None, config.settings.whl_audit_args).require_tools()
+    probe, settings = ["python3", "-c", "import auditwheel"], config.settings
+    if settings.whl_audit_enable and not settings.whl_repair_command and container.run(probe).code:
+        raise MachineError(
+            f"The python3 of {config.settings.docker_image} has no auditwheel.",
+            "Add auditwheel and patchelf to the image.",
+        )

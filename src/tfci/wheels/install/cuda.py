@@ -14,6 +14,7 @@ from tfci.wheels.platforms import Platform, is_provided_by_machine
 from tfci.wheels.zip.archive import Archive
 
 _BUILD_INFO = "tensorflow/python/platform/build_info.py"
+_TENSORRT = "libnvinfer"
 _VARIABLES = {
     "TF_CPP_MAX_VLOG_LEVEL": "1",
     "TF_CPP_MIN_LOG_LEVEL": "0",
@@ -30,6 +31,10 @@ def is_cuda_build(archive: Archive) -> bool:
     )
 
 
+def _is_required(library: str, here: Platform) -> bool:
+    return not (library.startswith(_TENSORRT) or is_provided_by_machine(library, here))
+
+
 def check_cuda(venv: Venv, wheel: str, here: Platform, log: Sink) -> Iterator[Finding]:
     if venv.run_python(["-c", ""], None, _VARIABLES).code:
         yield rules.CUDA_UNPROVEN.broken(wheel, "Python itself needs LD_LIBRARY_PATH here")
@@ -41,8 +46,8 @@ def check_cuda(venv: Venv, wheel: str, here: Platform, log: Sink) -> Iterator[Fi
             + last_lines(finished.output),
             rules.CUDA_LIBRARY.fix,
         )
-    # Before this line, TensorFlow also looks for optional libraries, such as TensorRT.
-    gpus, _, output = finished.output.rpartition("GPUs seen: ")[2].partition("\n")
+    # What it opened while it was imported counts too, as it opens each library only once.
+    output, _, gpus = finished.output.rpartition("GPUs seen: ")
     missed = set(re.findall(r"Could not load dynamic library '([^']+)'", output))
     opened = set(re.findall(r"Successfully opened dynamic library (\S+)", output))
     outside = [Path(path) for path in re.findall(r"(?m)^Outside the venv: (.*)", output)]
@@ -50,12 +55,12 @@ def check_cuda(venv: Venv, wheel: str, here: Platform, log: Sink) -> Iterator[Fi
     borrowed = {name for name in opened for path in outside if path.name.startswith(name)}
     if not (missed or opened):
         yield rules.CUDA_UNPROVEN.broken(wheel, "TensorFlow did not say which libraries it opens")
-    elif lost := sorted(n for n in missed | borrowed if not is_provided_by_machine(n, here)):
+    elif lost := sorted(name for name in missed | borrowed if _is_required(name, here)):
         reason = f"does not load {', '.join(lost)} from [and-cuda]"
         yield rules.CUDA_LIBRARY.broken(wheel, reason)
     else:
         log(f"Opened from [and-cuda]: {', '.join(sorted(opened))}\n".encode())
     listing = venv.run(["nvidia-smi", "-L"], None)
-    if gpus == "0" and not listing.code and listing.output.startswith("GPU "):
+    if gpus.startswith("0") and not listing.code and listing.output.startswith("GPU "):
         reason = f"sees no GPU, and nvidia-smi lists {listing.output.splitlines()[0]}"
         yield rules.GPU_UNSEEN.broken(wheel, reason)

@@ -31,6 +31,10 @@ def lower_bounded(requirements: Iterable[Requirement]) -> dict[str, SpecifierSet
     }
 
 
+def _mentions(text: str, project: str) -> bool:
+    return bool(re.search(rf"\b{project.replace('-', '[-_.]')}\b", text, re.IGNORECASE))
+
+
 @dataclass
 class FloorSearch:
     versions: dict[str, list[str]]
@@ -43,8 +47,11 @@ class FloorSearch:
     def findings(self) -> Iterator[Finding]:
         suspects = [name for name, _, _ in self._lower(list(self.versions))]
         # An old dependency may have failed only beside a new one that has gone down since.
-        for name in suspects:
-            for _, version, problem in self._lower([name]):
+        failed = [failure for name in suspects for failure in self._lower([name])]
+        # One may also fail by holding another down. The error then tends to name the other.
+        explained = {problem for name, _, problem in failed if _mentions(problem, name)}
+        for name, version, problem in failed:
+            if problem not in explained or _mentions(problem, name):
                 yield rules.DEPENDENCY_FLOOR.broken(name, f"{version} is allowed, and {problem}")
 
     def _lower(self, names: list[str]) -> Iterator[tuple[str, str, str]]:

@@ -15,6 +15,7 @@ from tfci.wheels.zip.archive import Archive
 _API_PACKAGES = "tensorflow/_api/v2/api_packages.txt"
 # TensorFlow lists these, but they are reached as attributes and cannot be imported by name.
 _NOT_IMPORTABLE = {
+    "tensorflow.compat.v2.summary.experimental",
     "tensorflow.distribute.cluster_resolver",
     "tensorflow.distribute.coordinator",
     "tensorflow.distribute.experimental.coordinator",

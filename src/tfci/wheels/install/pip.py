@@ -4,6 +4,7 @@ import argparse
 import ast
 import json
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,6 +25,8 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 _ALWAYS = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _LOUD = {"PIP_QUIET": "0"}
 _OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error [45]|No space left")
+# pip says this once it has rejected 13 versions of a package. Proving a conflict can take it hours.
+_LONG_SEARCH = b"This is taking longer than usual"
 _INDEX_OPTIONS = (
     "--index-url -i", "--extra-index-url", "--find-links -f", "--trusted-host", "--proxy", "--cert",
     "--client-cert",
@@ -38,7 +41,9 @@ class Pip:
     """The user's arguments for `pip install`."""
     cwd: Path
 
-    def download(self, requirements: Argv, folder: Path, log: Sink | None) -> Finished | None:
+    def download(
+        self, requirements: Argv, folder: Path, log: Sink, *, is_probe: bool
+    ) -> Finished | None:
         """Put in `folder` a wheel of everything that `pip install` would install.
 
         Return None if the user's settings hold only for `pip install` itself.
@@ -46,12 +51,14 @@ class Pip:
         if self._install_section is None:
             return None
         argv: Argv = ["wheel", "--wheel-dir", folder, *requirements, *self.arguments]
-        finished = self._run(self.python.path, argv, self._install_section, log)
+        finished = self._run(self.python.path, argv, self._install_section, log, is_probe=is_probe)
         return None if finished.code and "no such option" in finished.output else finished
 
-    def install(self, requirements: Argv, venv_python: Path, log: Sink | None) -> Finished:
+    def install(
+        self, requirements: Argv, venv_python: Path, log: Sink, *, is_probe: bool
+    ) -> Finished:
         argv: Argv = ["install", "--no-compile", *requirements, *self.arguments]
-        return self._run(venv_python, argv, {}, log)
+        return self._run(venv_python, argv, {}, log, is_probe=is_probe)
 
     def versions(self, project: str) -> list[str]:
         """List the versions of a project that have a wheel for this Python, oldest first."""
@@ -91,7 +98,13 @@ class Pip:
         return variables if len(options) == len(dict(options)) else None
 
     def _run(
-        self, python: str | Path, argv: Argv, env: Changes, log: Sink | None = None
+        self,
+        python: str | Path,
+        argv: Argv,
+        env: Changes,
+        log: Sink | None = None,
+        *,
+        is_probe: bool = False,
     ) -> Finished:
         if not self.python.pip:
             raise MachineError(
@@ -100,7 +113,18 @@ class Pip:
             )
         env = {**env, **_ALWAYS, "TFCI_PIP_ARGV": json.dumps(list(map(str, argv)))}
         command = [python, "-I", "-c", _START_PIP, self.python.pip]
-        return self.machine.run(command, cwd=self.cwd, env=env, sink=log)
+        if not is_probe:
+            return self.machine.run(command, cwd=self.cwd, env=env, sink=log)
+        stuck = threading.Event()
+
+        def watch(output: bytes) -> None:
+            if _LONG_SEARCH in output:
+                stuck.set()
+
+        finished = self.machine.run(
+            command, cwd=self.cwd, env={**env, **_LOUD}, sink=watch, cancel=stuck
+        )
+        return Finished(1, _LONG_SEARCH.decode()) if stuck.is_set() else finished
 
 
 def pip_failure(what: str, finished: Finished) -> InstallError:

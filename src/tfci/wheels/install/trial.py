@@ -54,9 +54,7 @@ class Trial:
                 self._check_imports(venv)
                 if options.numpy1 and self._name.startswith("tf_nightly_numpy1-"):
                     self._check_numpy_2_nightly()
-        with open_archive(self.wheel.path) as archive:
-            is_for_cuda = options.gpu or is_cuda_build(archive)
-        if is_for_cuda:
+        if self._is_for_cuda():
             with check("cuda"):
                 is_proven = self._check_cuda()
             if not is_proven:
@@ -88,7 +86,7 @@ class Trial:
         *more: str,
         extras: Sequence[str] = (),
         python: Python | None = None,
-        quiet: bool = False,
+        is_probe: bool = False,
     ) -> Venv:
         """Install the wheel in a new venv. Where it needs a sibling, that comes from this build."""
         python, path = python or self.python, self.wheel.path
@@ -98,7 +96,7 @@ class Trial:
             for project, sibling in self.wheel_set.siblings(self.wheel, python).items():
                 print(f"{project} @ {sibling.path.as_uri()}", file=constraints, flush=True)
             wanted += ["--constraint", constraints.name]
-            return self.installer.install(python, wanted, wheel=path, quiet=quiet)
+            return self.installer.install(python, wanted, wheel=path, is_probe=is_probe)
 
     @contextmanager
     def _keeping_on_failure(self, venv: Venv) -> Iterator[None]:
@@ -153,6 +151,14 @@ class Trial:
             # Its API packages may differ from this wheel's.
             modules = replace(self._modules(self.python), required=["tensorflow"], others=[])
             self._import(venv, modules, f"{_NUMPY_2_NIGHTLY} under NumPy 1")
+
+    def _is_for_cuda(self) -> bool:
+        """Tell a CUDA wheel from a CPU one, and from a pure helper that a GPU job also builds."""
+        has_extra = "and-cuda" in self.wheel.metadata.get("provides_extra", [])
+        if self.options.gpu and (has_extra or self.inspection.binaries):
+            return True
+        with open_archive(self.wheel.path) as archive:
+            return is_cuda_build(archive)
 
     def _check_cuda(self) -> bool:
         """Install `[and-cuda]`, and return whether the wheel was shown to find its libraries."""
@@ -223,10 +229,11 @@ class Trial:
         pins = [f"{name}=={version}" for name, version in versions.items()]
         self._say(f"Trying {' '.join(pins)}")
         try:
-            venv = self._install(*pins, "--prefer-binary", quiet=True)
+            venv = self._install(*pins, "--prefer-binary", is_probe=True)
         except InstallError as error:
             if error.blame != "code":
                 raise
+            self._say("pip cannot install these together")
             return None
         try:
             failures = self._import(venv, self._modules(self.python), self._name, quiet=True)

@@ -84,19 +84,20 @@ class Installer:
         requirements: Sequence[str],
         *,
         wheel: Path | None = None,
-        quiet: bool = False,
+        is_probe: bool = False,
     ) -> Venv:
         """Make a new venv with these requirements, which may be any arguments of `pip install`.
 
         `wheel` is a local file among them, to unpack while pip looks for the rest.
+        A probe is not logged, and fails as soon as pip starts a long search for versions.
         Raise InstallError if pip cannot install them.
         """
-        log, pip, what = None if quiet else self.log, self.pip(python), Path(requirements[0]).name
+        log, pip, what = self.log, self.pip(python), Path(requirements[0]).name
         venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
         self._create(venv, python)
         with TemporaryDirectory(dir=self.folder) as downloads, thread_pool(1) as pool:
             unpacking = pool.submit(self._unpack, venv, [wheel] if wheel else [])
-            finished = pip.download(requirements, Path(downloads), log)
+            finished = pip.download(requirements, Path(downloads), log, is_probe=is_probe)
             if finished and finished.code:
                 raise pip_failure(what, finished)
             chosen = [f for f in Path(downloads).iterdir() if not wheel or f.name != wheel.name]
@@ -105,7 +106,7 @@ class Installer:
         self.log(b"uv failed" if finished else b"A setting is only for `pip install`")
         self.log(b", so pip installs, which is slower\n")
         self._create(venv, python)
-        if (finished := pip.install(requirements, venv.python, log)).code:
+        if (finished := pip.install(requirements, venv.python, log, is_probe=is_probe)).code:
             raise pip_failure(what, finished)
         return venv
 

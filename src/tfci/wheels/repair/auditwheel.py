@@ -39,10 +39,6 @@ allowed -= {lib for p in policies for lib, names in p["blacklist"].items() if "*
 forbidden = {name for p in policies for names in p["blacklist"].values() for name in names}
 print("policies:", json.dumps([os.uname().machine, list(allowed), list(forbidden)]))
 """
-_ASK_FOR_PATCHELF = """
-from auditwheel import patcher
-patcher.Patchelf() if hasattr(patcher, "Patchelf") else patcher.ElfPatcher.get_patcher("patchelf")
-"""
 _UNUSABLE_TOOL = re.compile(
     r"No module named 'auditwheel'|Cannot find required utility.*|Could not call `patchelf`.*"
     r"|(patchelf [\d.]+\s+found\. )?auditwheel repair requires patchelf.*"
@@ -90,13 +86,6 @@ class Auditwheel:
     @property
     def _python(self) -> str:
         return self.python or (sys.executable if self.machine.is_host else "python3")
-
-    def require_tools(self) -> None:
-        """Raise MachineError if a container lacks auditwheel, or a patchelf that it accepts."""
-        if not any(argument.startswith("--patcher") for argument in self.arguments):
-            finished = self.machine.run([self._python, "-c", _ASK_FOR_PATCHELF], cwd=self.cwd)
-            if error := _tool_error(finished.output):
-                raise error
 
     def policies(self) -> Policies | None:
         """Read this auditwheel's policies. If that fails, summaries are not pruned."""
@@ -167,20 +156,14 @@ def without_noise(output: str) -> str:
     return output
 
 
-def _tool_error(output: str) -> MachineError | None:
-    if not (found := _UNUSABLE_TOOL.search(output)):
-        return None
-    error = MachineError(
-        f"auditwheel cannot run here: {' '.join(found[0].split())}",
-        "Run `python3 -m pip install --upgrade auditwheel patchelf` on the Linux machine or in the "
-        "image that repairs. If every wheel is pure, set TFCI_WHL_AUDIT_ENABLE=0.",
-    )
-    error.is_local = True
-    return error
-
-
 def refusal(wheel: Path, output: str, code: int) -> TfciError:
-    if error := _tool_error(output):
+    if unusable := _UNUSABLE_TOOL.search(output):
+        error = MachineError(
+            f"auditwheel cannot run here: {' '.join(unusable[0].split())}",
+            "Run `python3 -m pip install --upgrade auditwheel patchelf` on the Linux machine or in "
+            "the image that repairs.",
+        )
+        error.is_local = True
         return error
     last_line = output.strip().rpartition("\n")[2] or f"it exited with code {code}"
     cause = re.sub(r"^(.*?: error: |ValueError: |INFO:[\w.]+:)", "", last_line)

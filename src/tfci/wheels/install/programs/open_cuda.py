@@ -21,8 +21,9 @@ class Status(ctypes.Structure):
 
 def main() -> None:
     tf = importlib.import_module("tensorflow")
-    print("GPUs seen:", len(tf.config.list_physical_devices("GPU")))
-    for framework in Path(tf.__path__[0]).glob("libtensorflow_framework.so*"):
+    # Not `__path__`, at the start of which TensorFlow puts other folders.
+    folder = Path(str(tf.__file__)).parent
+    for framework in folder.glob("libtensorflow_framework.so*"):
         if function := getattr(ctypes.CDLL(str(framework)), _FUNCTION, None):
             function.restype = Status
             function()
@@ -30,6 +31,7 @@ def main() -> None:
             for path in mapped:
                 if not path.startswith(os.path.realpath(sys.prefix) + "/"):
                     print("Outside the venv:", path)
+    print("GPUs seen:", len(tf.config.list_physical_devices("GPU")))
 
 
 def read_maps() -> str:
