@@ -42,7 +42,7 @@ class Pip:
     cwd: Path
 
     def download(
-        self, requirements: Argv, folder: Path, log: Sink, *, is_probe: bool
+        self, requirements: Argv, folder: Path, log: Sink | None, *, is_probe: bool
     ) -> Finished | None:
         """Put in `folder` a wheel of everything that `pip install` would install.
 
@@ -55,7 +55,7 @@ class Pip:
         return None if finished.code and "no such option" in finished.output else finished
 
     def install(
-        self, requirements: Argv, venv_python: Path, log: Sink, *, is_probe: bool
+        self, requirements: Argv, venv_python: Path, log: Sink | None, *, is_probe: bool
     ) -> Finished:
         argv: Argv = ["install", "--no-compile", *requirements, *self.arguments]
         return self._run(venv_python, argv, {}, log, is_probe=is_probe)

@@ -84,6 +84,7 @@ class Installer:
         requirements: Sequence[str],
         *,
         wheel: Path | None = None,
+        quiet: bool = False,
         is_probe: bool = False,
     ) -> Venv:
         """Make a new venv with these requirements, which may be any arguments of `pip install`.
@@ -92,7 +93,7 @@ class Installer:
         A probe is not logged, and fails as soon as pip starts a long search for versions.
         Raise InstallError if pip cannot install them.
         """
-        log, pip, what = self.log, self.pip(python), Path(requirements[0]).name
+        log, pip, what = None if quiet else self.log, self.pip(python), Path(requirements[0]).name
         venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
         self._create(venv, python)
         with TemporaryDirectory(dir=self.folder) as downloads, thread_pool(1) as pool:
