@@ -51,14 +51,28 @@ class Pip:
         if self._install_section is None:
             return None
         argv: Argv = ["wheel", "--wheel-dir", folder, *requirements, *self.arguments]
-        finished = self._run(self.python.path, argv, self._install_section, log, is_probe=is_probe)
+        run = self._probe if is_probe else self._run
+        finished = run(self.python.path, argv, self._install_section, log)
         return None if finished.code and "no such option" in finished.output else finished
 
     def install(
         self, requirements: Argv, venv_python: Path, log: Sink | None, *, is_probe: bool
     ) -> Finished:
         argv: Argv = ["install", "--no-compile", *requirements, *self.arguments]
-        return self._run(venv_python, argv, {}, log, is_probe=is_probe)
+        return (self._probe if is_probe else self._run)(venv_python, argv, {}, log)
+
+    def _probe(self, python: str | Path, argv: Argv, env: Changes, log: Sink | None) -> Finished:
+        """Run pip, and make it fail as soon as it starts a long search for versions."""
+        stuck = threading.Event()
+
+        def watch(output: bytes) -> None:
+            if log:
+                log(output)
+            if _LONG_SEARCH in output:
+                stuck.set()
+
+        finished = self._run(python, argv, {**env, **_LOUD}, watch, stuck)
+        return Finished(1, _LONG_SEARCH.decode()) if stuck.is_set() else finished
 
     def versions(self, project: str) -> list[str]:
         """List the versions of a project that have a wheel for this Python, oldest first."""
@@ -103,8 +117,7 @@ class Pip:
         argv: Argv,
         env: Changes,
         log: Sink | None = None,
-        *,
-        is_probe: bool = False,
+        cancel: threading.Event | None = None,
     ) -> Finished:
         if not self.python.pip:
             raise MachineError(
@@ -113,18 +126,7 @@ class Pip:
             )
         env = {**env, **_ALWAYS, "TFCI_PIP_ARGV": json.dumps(list(map(str, argv)))}
         command = [python, "-I", "-c", _START_PIP, self.python.pip]
-        if not is_probe:
-            return self.machine.run(command, cwd=self.cwd, env=env, sink=log)
-        stuck = threading.Event()
-
-        def watch(output: bytes) -> None:
-            if _LONG_SEARCH in output:
-                stuck.set()
-
-        finished = self.machine.run(
-            command, cwd=self.cwd, env={**env, **_LOUD}, sink=watch, cancel=stuck
-        )
-        return Finished(1, _LONG_SEARCH.decode()) if stuck.is_set() else finished
+        return self.machine.run(command, cwd=self.cwd, env=env, sink=log, cancel=cancel)
 
 
 def pip_failure(what: str, finished: Finished) -> InstallError:

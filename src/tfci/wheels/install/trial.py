@@ -96,7 +96,9 @@ class Trial:
             for project, sibling in self.wheel_set.siblings(self.wheel, python).items():
                 print(f"{project} @ {sibling.path.as_uri()}", file=constraints, flush=True)
             wanted += ["--constraint", constraints.name]
-            return self.installer.install(python, wanted, wheel=path, is_probe=is_probe)
+            return self.installer.install(
+                python, wanted, wheel=path, quiet=is_probe, is_probe=is_probe
+            )
 
     @contextmanager
     def _keeping_on_failure(self, venv: Venv) -> Iterator[None]:

@@ -90,7 +90,7 @@ class Installer:
         """Make a new venv with these requirements, which may be any arguments of `pip install`.
 
         `wheel` is a local file among them, to unpack while pip looks for the rest.
-        A probe is not logged, and fails as soon as pip starts a long search for versions.
+        A probe fails as soon as pip starts a long search for versions.
         Raise InstallError if pip cannot install them.
         """
         log, pip, what = None if quiet else self.log, self.pip(python), Path(requirements[0]).name
