@@ -1,3 +1,3 @@
 """Run TensorFlow's CI build-and-release pipeline from its own env files."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

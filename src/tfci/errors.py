@@ -158,7 +158,7 @@ class Interrupted(KeyboardInterrupt):
 
 
 def from_os_error(error: OSError) -> FileError:
-    """Word the system's complaint about a file as an expected failure."""
+    """Convert an OSError into a message with a fix."""
     subject = f"{error.filename}: " if error.filename else ""
     return FileError(
         f"{subject}{error.strerror or error}",

@@ -79,7 +79,7 @@ def judge(
 
 
 def finding_lines(findings: Iterable[Finding]) -> Iterator[Sequence[tuple[str, str]]]:
-    """Word findings by rule, with the first few of each and the fix once, as text and style."""
+    """Format findings by rule, as styled text: the first few of each, and the fix once."""
     by_rule: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
         by_rule.setdefault((finding.severity, finding.id), []).append(finding)

@@ -1,4 +1,4 @@
-"""Questions to git about a checkout, which need not be a repository."""
+"""Running git in a checkout, which need not be a repository."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ def _run(root: Path, arguments: tuple[str | Path, ...]) -> tuple[int, str, str]:
 
 
 def ask(root: Path, *arguments: str | Path) -> str | None:
-    """Return git's answer, or None if it has none or this is no repository."""
+    """Run git and return its output, or None if it fails or this is not a repository."""
     if not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return None
     code, output, _ = _run(root, arguments)
@@ -56,6 +56,6 @@ def head_commit(root: Path) -> str | None:
 
 
 def committed_bytes(root: Path, name: str) -> bytes:
-    """The file as `git checkout` would write it, line ends and all."""
+    """Return the file as `git checkout` would write it, with its line ends converted."""
     argv = ["git", "cat-file", "--filters", f"HEAD:./{name}"]
     return subprocess.run(argv, cwd=root, capture_output=True).stdout

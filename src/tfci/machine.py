@@ -90,7 +90,7 @@ class Host:
         cancel: threading.Event | None = None,
         stop: Callable[[int], None] | None = None,
     ) -> Finished:
-        """See Machine.run. `stop` delivers a signal where signalling the child would not do."""
+        """Run as Machine.run does. If given, `stop` sends the signals that end the command."""
         raise_if_stopped()
         merged = {**self.variables, **(env or {})}
         try:
@@ -225,7 +225,7 @@ def capture(
     env: Mapping[str, str] | None = None,
     timeout: float | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Ask a short question of a program on this host, keeping its two streams apart."""
+    """Run a short command on this host, and capture its output and errors separately."""
     try:
         return subprocess.run(
             argv,

@@ -149,7 +149,7 @@ def mask(text: str) -> str:
 
 
 def mask_message(text: str) -> str:
-    """Mask text that tfci worded, leaving its facts whole."""
+    """Mask one of tfci's own messages, leaving paths, env names and other facts whole."""
     return _mask_distinct(_encode(text)).decode(errors="surrogateescape")
 
 

@@ -378,7 +378,7 @@ class Stage:
 
     @property
     def shown_steps(self) -> list[Step]:
-        """The steps, with those that a live script is certain to run before that script."""
+        """List the steps, with a live script's certain steps placed before it."""
         return [s for step in self.steps for s in (*getattr(step, "certain", ()), step)]
 
     def as_json(self) -> dict[str, Any]:

@@ -30,7 +30,7 @@ class Argument(NamedTuple):
 
     @property
     def text(self) -> str:
-        """The argument as one word: `--flag value` becomes `--flag=value`."""
+        """Return the argument as one word: `--flag value` becomes `--flag=value`."""
         return "=".join(self.words).replace("-c=", "--compilation_mode=", self.words[0] == "-c")
 
     @property

@@ -82,7 +82,10 @@ def _download(prefix: Path) -> None:
 
 
 def _write_commands(prefix: Path, folder: Path) -> None:
-    """The package's own wrapper splits its arguments, and makes all users share one output root."""
+    """Write the `bazel` and `buildifier` launchers.
+
+    The package's own launcher splits arguments at spaces, and gives all users one output root.
+    """
     (installation,) = (prefix / "share/bazel/install").iterdir()
     real = shlex.quote(str(prefix / "bin/bazel-real"))
     options = shlex.join([f"--install_base={installation}", f"--server_javabase={prefix}/lib/jvm"])

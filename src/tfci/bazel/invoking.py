@@ -168,7 +168,7 @@ def _first_error(output: str) -> str:
 
 
 def cache_trouble(output: str) -> str | None:
-    """Word Bazel's warning that a cache failed, after which it builds everything itself."""
+    """Return a warning if Bazel said that its remote cache failed."""
     match = re.search(
         r"WARNING: (?:Remote Cache|Reading from Remote Cache|Writing to Remote Cache):\s*(.*)",
         output,

@@ -1,4 +1,4 @@
-"""The job's surroundings: its shell, its image, and what it leaves behind."""
+"""`tfci shell`, `tfci clean` and `tfci image`."""
 
 import os
 import sys

@@ -66,7 +66,7 @@ timeout = click.option(
 
 
 def any_request(command: F) -> F:
-    """What `any.sh` reads, except its script."""
+    """Add the targets and options that correspond to any.sh's variables, except its script."""
     mode = click.option(
         "--mode",
         metavar="VERB",
@@ -94,5 +94,5 @@ def limit_time(seconds: float | None) -> None:
 
 
 def example(*commands: str) -> str:
-    """An epilog that click prints without re-wrapping."""
+    """Format commands as a help epilog that click does not re-wrap."""
     return "\b\nExample:\n" + "\n".join(f"  {command}" for command in commands)

@@ -51,7 +51,7 @@ class Entry(NamedTuple):
 
 @contextmanager
 def open_entries(path: Path) -> Iterator[Iterator[Entry]]:
-    """Each entry's content can be read only until the next is taken."""
+    """Yield an iterator of entries. Read each one's content before taking the next."""
     with path.open("rb") as stream:
         try:
             entries = _zip_entries(stream) if path.suffix == ".zip" else _tar_entries(stream)
@@ -103,6 +103,6 @@ def _zip_entries(stream: IO[bytes]) -> Iterator[Entry]:
 
 
 def _drain(stream: IO[bytes]) -> None:
-    """A checksum is verified only at the end of its stream."""
+    """Read to the end of the stream, which is when its checksum is verified."""
     while stream.read(_CHUNK):
         raise_if_stopped()

@@ -44,7 +44,7 @@ def run_smoke_test(archive: Path, machine: Machine, scratch: Path, log: Sink) ->
 
 
 def _unpack(archive: Path, root: Path) -> None:
-    """Links are made last, so that nothing is ever written through one."""
+    """Unpack the archive, making links last so that nothing is written through one."""
     links: list[Entry] = []
     try:
         with open_entries(archive) as entries:

@@ -1,4 +1,4 @@
-"""Running a checkout's shell code in real bash, and hearing what it reports."""
+"""Running a checkout's shell code in real bash, and collecting what it reports."""
 
 import fcntl
 import os
@@ -30,7 +30,7 @@ class BashRun:
     reports: list[list[str]]
 
     def current_file(self) -> str:
-        """The file that bash was reading when it stopped."""
+        """Return the file that bash was reading when it stopped."""
         reading = []
         for kind, *fields in self.reports:
             if kind == "enter":

@@ -64,7 +64,7 @@ def _platform_hints(config: Config) -> str:
 
 
 def target_system(config: Config) -> System | None:
-    """The system that the platform env builds on, if there is one."""
+    """Return the system that the platform env builds on, if the list has such an env."""
     marks: dict[System, str] = {"windows": "windows", "macos": "darwin|macos", "linux": "linux"}
     return next(
         (system for system, mark in marks.items() if re.search(mark, _platform_hints(config))), None

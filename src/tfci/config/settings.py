@@ -178,7 +178,7 @@ class Settings(BaseModel):
 
     @property
     def uploads_to_second_index(self) -> bool:
-        """Upstream has no switch for it, and uploads there whenever it uploads to the first."""
+        """Whether to upload to the second index. By default it follows the first, as upstream."""
         if self.artifact_final_gar_enable is not None:
             return self.artifact_final_gar_enable
         return self.artifact_final_pypi_enable and bool(self.artifact_final_gar_args)
@@ -191,7 +191,7 @@ def variable_of(field: str) -> str:
 def parse_settings(
     variables: Mapping[str, str], sources: Mapping[str, str], whole: Sequence[str] = ()
 ) -> Settings:
-    """Type the variables, or name every one that is wrong and where it was set."""
+    """Parse the variables. On an error, name each wrong one and the file that set it."""
     given = {
         f: variables[variable_of(f)] for f in Settings.model_fields if variable_of(f) in variables
     }

@@ -42,7 +42,7 @@ class Container:
     def __init__(
         self, root: Path, variables: Mapping[str, str], host: Host, *, fresh: bool
     ) -> None:
-        """`fresh` says that the container has only now started, so it runs no earlier step."""
+        """Prepare to run steps. Unless the container is `fresh`, kill an earlier run's steps."""
         self.name = container_name(root)
         self._root, self._host = root, host
         self._options: list[str] = []
@@ -79,7 +79,7 @@ class Container:
         return argv, {_VARIABLES: "\n".join(lines)}
 
     def interactive(self, command: Sequence[str], *, tty: bool) -> tuple[list[str], dict[str, str]]:
-        """The client's arguments and extra variables, for a command that owns the terminal."""
+        """Return the client's arguments and extra variables for a command on the terminal."""
         argv, variables = self._exec(None, None)
         shell = ["bash", "-c", f'{_TAKE_VARIABLES}; exec "$@"', "tfci"]
         return [*argv, "-it" if tty else "-i", self.name, *shell, *command], variables
@@ -98,7 +98,7 @@ class Container:
         group = ""
 
         def stop(number: int) -> None:
-            """A signal to the client would end the client alone, with status 0."""
+            """Signal the command itself. Signalling `docker exec` would leave it running."""
             nonlocal group
             with suppress(FileNotFoundError):
                 group = group or group_file.read_text().strip()

@@ -1,1 +1,1 @@
-"""What happens: each job returns its stages as data."""
+"""The jobs. Each turns settings into a plan."""

@@ -95,7 +95,7 @@ def _fill_in(targets: tuple[str, ...], step: Step) -> Iterator[Step]:
 
 
 def script_words(script: str, root: Path) -> tuple[str, ...]:
-    """Upstream leaves the variable unquoted, so it may hold arguments."""
+    """Split TF_ANY_SCRIPT into a program and its arguments, as upstream's unquoted use does."""
     return (script,) if (root / script).is_file() else words(script, [str(root)])
 
 

@@ -65,7 +65,7 @@ class Manifest(Document):
 
     @property
     def all_waivers(self) -> list[str]:
-        """Format 1 has only the ids."""
+        """List the waivers, which format 1 kept as rule ids alone."""
         return self.waivers or self.waived
 
     @property

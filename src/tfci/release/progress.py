@@ -1,4 +1,4 @@
-"""Saying how transfers are going, from many threads."""
+"""Progress messages for transfers, safe to call from any thread."""
 
 import threading
 import time
@@ -24,7 +24,7 @@ def lines_to(log: Sink) -> Say:
 
 
 def meter(what: str, size: int, say: Say) -> Callable[[int], None]:
-    """A function to call with the bytes moved so far. It also lets a signal end the transfer."""
+    """Return a callback that reports the bytes moved so far, and raises after a signal."""
     last_said = time.monotonic()
 
     def moved(count: int) -> None:

@@ -1,1 +1,1 @@
-"""What people read."""
+"""Reports: the terminal summary, the HTML page, JUnit XML and GitHub annotations."""

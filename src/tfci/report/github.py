@@ -35,7 +35,7 @@ def publish(record: Record, show: Sink) -> None:
 
 
 def _text(text: str) -> str:
-    """Markdown reads a character reference as plain text, wherever it stands."""
+    """Escape text for Markdown, with character references, which are safe anywhere."""
     return re.sub(r"[^A-Za-z0-9 ,\x80-\U0010ffff]", lambda m: f"&#{ord(m[0])};", printable(text))
 
 

@@ -73,5 +73,5 @@ def show_settings(config: Config, versions: dict[str, str], *, everything: bool)
 
 
 def export_lines(variables: dict[str, str]) -> bytes:
-    """The one output that is not masked, as it exists to be evaluated."""
+    """Format `export` lines. They are for a shell to evaluate, so they are not masked."""
     return os.fsencode("".join(f"export {n}={shlex.quote(v)}\n" for n, v in variables.items()))

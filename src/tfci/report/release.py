@@ -57,7 +57,7 @@ def _by_cause(findings: Sequence[Finding]) -> Iterator[Finding]:
 
 
 def as_text(entries: Sequence[Entry], findings: Sequence[Finding]) -> str:
-    """The same for the log, with no finding left out."""
+    """Format the table and the findings for the log, with none left out."""
     cells = (f"{e.state}: {e.project} for Python {e.python} on {e.platform}" for e in entries)
     found = (f"{f.severity} [{f.id}] {f.subject}: {f.reason}" for f in findings)
     return terminal.printable("\n".join([*cells, *found]))

@@ -26,7 +26,7 @@ def duration(seconds: float) -> str:
 
 
 def totals(record: Record) -> dict[str, str]:
-    """The one-line figures that every report shows."""
+    """Return the one-line figures that every report shows."""
     figures = {}
     if actions := record.action_counts():
         figures["Actions"] = (
@@ -43,7 +43,7 @@ def totals(record: Record) -> dict[str, str]:
 
 
 def failures(record: Record) -> list[tuple[str, str, bool]]:
-    """Each failed target or test: its name, its log, and whether the log's end matters most."""
+    """List each failed target or test: its name, its log, and whether to show the log's end."""
     targets = record.failure.targets if record.failure else []
     broken = [(target.label or "Bazel", target.log, False) for target in targets]
     return broken + [(t.name, t.log, not t.is_check) for t in record.tests_that("failed")]

@@ -37,7 +37,7 @@ def as_text(show: Show) -> Iterator[None]:
 
 @contextmanager
 def group(name: str | None, show: Show) -> Iterator[None]:
-    """Groups cannot nest, so a stage that holds whole runs passes None."""
+    """Fold the block's output in GitHub's log. Groups cannot nest, so None makes no group."""
     if not (name and active()):
         yield
         return

@@ -1,1 +1,1 @@
-"""Making a plan happen, and recording what did."""
+"""Running a plan, and recording the results."""

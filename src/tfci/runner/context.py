@@ -71,10 +71,8 @@ class Context:
         runner: Machine = self.caller
         if step.where == "container" and self.machines.container:
             runner = self.machines.container.through(self.caller, with_input=self.passes_input)
-        return (
-            runner,
-            lambda _: None,
-        )  # The output reaches the log through the script, or not at all.
+        # The output reaches the log through the script, unless the script redirects it.
+        return runner, lambda _: None
 
     def origin(self) -> Origin:
         """Describe this run, for the evidence of a file that it has just built."""

@@ -20,12 +20,8 @@ KEPT = "kept"
 
 class Outputs:
     def __init__(self, config: Config, record: Record, say: Callable[[str], None]) -> None:
-        self.folder, self._root, self._record, self.say = (
-            config.output_dir,
-            config.root,
-            record,
-            say,
-        )
+        self.folder, self.say = config.output_dir, say
+        self._root, self._record = config.root, record
         self.inventory = inventory_of(config.root)
         self.checks = Evidence(checks={JOB_CHECK: "pending"})
         """The checks that hold for everything that this run builds, before or after them."""

@@ -66,7 +66,7 @@ def before_running(plan: Plan, config: Config) -> list[str]:
 
 
 def inside_container(plan: Plan, config: Config, container: Machine) -> None:
-    """Learn now, and not after hours of building, that the image cannot verify the wheel."""
+    """Check before the build that the image has what verification needs."""
     if not (plan.has(Bazel, "container") and plan.has(Verify, "container")):
         return
     _stop_or_warn([health.python(config.settings.python_version, container)])

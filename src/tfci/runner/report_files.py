@@ -10,11 +10,8 @@ from tfci.runner import log
 from tfci.runner.inventory import inventory_of
 from tfci.runner.outputs import Outputs
 
-_JUNIT, _RESULTSTORE, _PAGE = (
-    "junit.xml",
-    "Bazel_Test_and_Build_Results/sponge_log.xml",
-    "index.html",
-)
+_JUNIT, _PAGE = "junit.xml", "index.html"
+_RESULTSTORE = "Bazel_Test_and_Build_Results/sponge_log.xml"
 # The list of outputs can be lost, as to `git clean`. These marks still tell tfci's own reports.
 _MARKS = (log.MARK.encode(), b'"tfci_version"', junit.MARK.encode(), page.MARK.encode())
 

@@ -55,7 +55,7 @@ class Checkpoint(BaseModel):
 
 
 def _path(job: str, root: Path) -> Path:
-    """Kept apart from the output folder, so that a `tfci any` in between does not cost --resume."""
+    """Return the checkpoint's path. Each job has its own, so other jobs may run in between."""
     return root / STATE / "last" / f"{job}.json"
 
 

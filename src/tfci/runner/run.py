@@ -38,7 +38,7 @@ def run_plan(plan: Plan, config: Config, as_json: bool, *, resuming: bool = Fals
 
 
 def run_inside(plan: Plan, config: Config, as_json: bool, shown: Shown) -> Record:
-    """Run one of several jobs, and return its record for the caller to weigh."""
+    """Run one job of a matrix or a bisection, and return its record even if it failed."""
     run, config = None, _for_plan(config, plan)
     try:
         with session(plan.job, config, as_json, shown) as run:
@@ -85,7 +85,10 @@ def _run(plan: Plan, config: Config, run: Session, earlier: resume.Checkpoint | 
 
 @contextmanager
 def _updating_receipts(context: Context) -> Iterator[None]:
-    """After a signal the receipts stay as they are, and the gate refuses their pending checks."""
+    """Update the staged files' receipts when the block ends.
+
+    After a signal the receipts stay as they are, and the gate refuses their pending checks.
+    """
     try:
         yield
     except TfciError as error:

@@ -59,7 +59,7 @@ def sources_setup(text: str) -> bool:
 
 
 def _needs_the_shell(step: Command, item: Traced, config: Config) -> bool:
-    """Under setup.sh, a child process inherits `tfrun` and the script's other functions."""
+    """Whether the command is a child script that uses setup.sh or the script's functions."""
     if step.where == "container":
         return False
     _, text = child_script(step.argv, step.cwd or config.root)

@@ -37,7 +37,7 @@ class Headers:
 
     @property
     def declared_functions(self) -> set[str]:
-        """The C functions that a program using the headers would need a library for."""
+        """Find the C functions that the headers declare and do not define."""
         return {name.decode() for name in self._declared - self._defined}
 
     def read(self, header: str, source: bytes) -> None:

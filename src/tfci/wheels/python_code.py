@@ -49,7 +49,7 @@ class PythonCode:
 
     @cached_property
     def optional_imports(self) -> set[str]:
-        """The lower-case names that it imports in a `try` that carries on, and never outright."""
+        """Find the lower-case names that are imported only in a `try` that handles the failure."""
         tried, required = set[str](), set[str]()
         for code in self._lower_case_sources():
             for indent, names in _IMPORT.findall(code):

@@ -43,7 +43,7 @@ class Measured:
 
 
 def limit_for(filename: str, limits: Mapping[str, int]) -> int | None:
-    """The first limit whose platform starts one of the wheel's tags, else the one keyed ``."""
+    """Return the first limit whose platform starts a tag of the wheel, or else the default."""
     tags = filename.removesuffix(".whl").rpartition("-")[2].split(".")
     systems = {platform.system for platform in map(parse_platform, tags) if platform}
     for name in filter(None, limits):

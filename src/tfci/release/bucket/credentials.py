@@ -58,7 +58,7 @@ def _from_key(key_file: str) -> Credentials:
 
 
 def check_credentials(key_file: str) -> list[Finding]:
-    """Whether Google accepts the key file, or its default credentials if that is empty."""
+    """Check that Google accepts the key file, or the default credentials if it is empty."""
     try:
         google_credentials(key_file)
     except TransferError as error:
@@ -67,7 +67,7 @@ def check_credentials(key_file: str) -> list[Finding]:
 
 
 def check_index_credentials(arguments: Sequence[str], root: Path) -> list[Finding]:
-    """Whether twine's arguments name an index and a way to log in. No index is contacted."""
+    """Check that twine's arguments give an index and a login, without contacting it."""
     # Staging needs only the first half of this module, and twine is slow to import.
     from tfci.release.index.twine_settings import login_problem, read_twine_settings
 

@@ -52,7 +52,7 @@ def folder_name(version: Version) -> str:
 
 
 def version_named(name: str) -> Version | None:
-    """The version that a folder's name spells. A bare number is more often a date or a build."""
+    """Parse a folder's name as a version. A bare number is taken for a date or a build."""
     with suppress(InvalidVersion):
         return Version(name) if "." in name else None
     return None

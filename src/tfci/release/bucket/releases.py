@@ -39,7 +39,7 @@ class Release:
 
     @property
     def is_finished(self) -> bool:
-        """A folder that upstream's script or an older tfci wrote has no mark, and counts."""
+        """Whether its upload completed. One by upstream's script or tfci 0.1.0 always counts."""
         return CHECKSUMS in self.listing or not self.manifest or self.manifest.format == 1
 
 

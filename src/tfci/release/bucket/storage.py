@@ -89,7 +89,7 @@ class Storage:
         self._say = say
 
     def files(self, folder: Folder) -> Listing:
-        """Everything under the folder, except the placeholders that the console makes."""
+        """List every object under the folder, except the console's folder placeholders."""
         with _as_transfer_error(f"list {folder}"):
             blobs = self._client.list_blobs(
                 folder.bucket, prefix=folder.prefix, retry=self._retry(str(folder))

@@ -48,7 +48,10 @@ def check_latest(bucket: BucketSurvey, contents: Contents, latest: Folder) -> It
 def check_permissions(
     storage: Storage, release: Release, contents: Contents, latest: Folder | None
 ) -> Iterator[Finding]:
-    """Replacing an object, such as the manifest for a late wheel, takes the right to delete."""
+    """Check that the identity may make the release's writes.
+
+    Replacing an object, such as the manifest for a late wheel, takes the right to delete.
+    """
     wanted = {name: file.local.checksum for name, file in contents.files.items()}
     slots = mirror.slots_to_fill(wanted, release.folder, release.files)
     is_late = release.manifest and not wanted.keys() <= release.manifest.by_name.keys()

@@ -55,7 +55,10 @@ def _row_for(project: str, table: Table) -> str:
 
 
 def _check_projects(table: Table, cells: Sequence[Cell]) -> Iterator[Finding]:
-    """A cell that names no project may have built any that has a wheel for its platform."""
+    """Find staged projects that the matrix does not build.
+
+    A cell that names no project may have built any that has a wheel for its platform.
+    """
     named = {project for cell in cells for project in cell.projects}
     open_targets = [t for cell in cells if not cell.projects for t in targets_of_cell(cell)]
     for project in sorted({wheel.project for wheel in table.staged} - named if named else ()):

@@ -41,7 +41,10 @@ def gather(settings: Settings, request: Request, workspace: Path, say: Say) -> R
 
 
 def _open_staging(review: Review, settings: Settings, say: Say) -> StagingFolder | None:
-    """Upstream reads staging as the runner, so the key that writes releases may not see it."""
+    """List staging with the release's key, or else with the default credentials.
+
+    Upstream reads staging as the runner, so the key that writes releases may not see it.
+    """
     if not (review.storage and review.destinations.staging):
         return None
     try:

@@ -57,7 +57,7 @@ def check_archive_version(path: Path, versions: Collection[Version]) -> Iterator
 def check_checkout_version(
     versions: Mapping[str, Version], declared: Mapping[str, Version]
 ) -> Iterator[Finding]:
-    """`declared` is by project, with "" for a version that holds for all."""
+    """Compare each version with the checkout's. In `declared`, the key "" means every project."""
     for project, version in versions.items():
         if not (expected := declared.get(project) or declared.get("")):
             continue

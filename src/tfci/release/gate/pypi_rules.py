@@ -121,7 +121,7 @@ def _is_email(address: str) -> bool:
 
 
 def _check_dist_info(wheel: Dist) -> Iterator[Finding]:
-    """PyPI looks for the folder under exactly the spelling of the file's name."""
+    """Check the `.dist-info` folder's name and the entry points, as PyPI does."""
     file = wheel.name.file
     folder = "-".join(file.split("-")[:2]) + ".dist-info"
     parser = configparser.ConfigParser(delimiters=("=",))

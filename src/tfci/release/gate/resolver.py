@@ -111,7 +111,7 @@ def check_requirements(
 
 
 def _check_login(url: str, project: str, index: Index | None) -> Iterator[Finding]:
-    """uv takes an index that refuses the login for one that lacks every package."""
+    """Report an index that refuses the login, which uv would report as missing packages."""
     options: dict[str, Any] = {"timeout": 30, "stream": True}
     if index:
         options |= {"auth": index.login_at(url), "verify": index.twine.ca_bundle or None}
@@ -132,7 +132,10 @@ def _is_exact(target: Target) -> bool:
 
 
 def _installed_on(wheel: Dist, release: Collection[Target]) -> list[Target]:
-    """A wheel for many Pythons or platforms is tried on the release's, or else on one."""
+    """Choose the Pythons and platforms for which to resolve a wheel's requirements.
+
+    A wheel for many of them is tried on each that the release has, or else on one example.
+    """
     admitted = [target for target in release if _admits(wheel, target.python)]
     chosen: set[Target] = set()
     for own in wheel.name.targets:
@@ -159,7 +162,10 @@ def _admits(wheel: Dist, python: str) -> bool:
 
 
 def _variables(index: Index | None, other_indexes: Sequence[str]) -> dict[str, str | None]:
-    """Addresses go in variables, as they may hold passwords. Inherited ones could add an index."""
+    """Return uv's variables: the indexes, and none of the user's that could add another.
+
+    The addresses may hold passwords, so they stay off the command line.
+    """
     first, *others = [_with_login(index), *other_indexes] if index else other_indexes
     variables: dict[str, str | None] = {
         name: None for name in os.environ if name.startswith("UV_") and name not in _KEPT_VARIABLES

@@ -38,7 +38,7 @@ class Request:
 
     @property
     def is_only_a_check(self) -> bool:
-        """A dry run on local files, which needs no destination and no login."""
+        """Whether this is a dry run on local files, which needs no destination and no login."""
         return self.dry_run and self.local is not None
 
 

@@ -38,7 +38,7 @@ def select(
     *,
     one_version: bool,
 ) -> tuple[Selection, list[Finding]]:
-    """With `one_version`, all projects must have the same version, as a bucket's folder needs."""
+    """Choose the files to publish. With `one_version`, all projects must share one version."""
     names = sorted(source.sizes)
     classified = {name: kind_of(name, source.sizes, declared) for name in names}
     findings = [found for name in names for found in _check_name(name, classified[name])]

@@ -71,13 +71,13 @@ class Index:
         raise TransferError(f"{base}/ has neither simple/ nor +simple/.", rules.UNREADABLE.fix)
 
     def login_at(self, url: str) -> tuple[str, str] | None:
-        """The upload's login goes only to the server that it is for, and PyPI needs none."""
+        """Return the login for `url` if it is on the upload's own server. PyPI needs none."""
         if self.twine.is_pypi or urlsplit(url)[:2] != urlsplit(self.twine.url)[:2]:
             return None
         return self.login if self.login[1] else None
 
     def page(self, project: str) -> ProjectPage:
-        """A project that the index does not know has an empty page."""
+        """Fetch a project's page. For a project that the index lacks, it is empty."""
         empty = ProjectPage(project, [], None, None)
 
         def read(reply: requests.Response) -> ProjectPage:
@@ -175,7 +175,7 @@ def simple_url_of(upload_url: str) -> str | None:
 
 
 def _raise_for_refusal(reply: requests.Response) -> None:
-    """Other statuses mean something to the caller: devpi answers 415 where it has no page."""
+    """Raise for a login failure or a transient error, and leave other statuses to the caller."""
     if is_transient_status(reply.status_code) or reply.status_code in (401, 403):
         failure = Transient if is_transient_status(reply.status_code) else TransferError
         cause = f"{reply.url} answered HTTP {reply.status_code} {reply.reason}"

@@ -61,13 +61,16 @@ def _required(wheel: Dist) -> set[NormalizedName]:
 
 class Uploader:
     def __init__(self, index: Index, contents: Contents, sent: list[str], say: Say) -> None:
-        """The name of each file that arrives is added to `sent`."""
+        """Prepare to upload. The name of each file that arrives is appended to `sent`."""
         self._index, self._contents, self._sent, self._say = index, contents, sent, say
         self._twine = index.twine
         self._token = UploadToken(index.twine.url, index.twine.ca_bundle, say)
 
     def arguments(self, dists: Sequence[Dist], spell: Callable[[Path], str] = str) -> list[str]:
-        """The address and the login go in variables. Only --verbose shows the server's reason."""
+        """Build twine's command line, without the address and login, which go in variables.
+
+        twine shows the server's reason for a refusal only with --verbose.
+        """
         options = ["--non-interactive", "--disable-progress-bar", "--verbose", *self._twine.options]
         if self._twine.client_cert:
             options.append(f"--client-cert={self._twine.client_cert}")
@@ -136,7 +139,7 @@ def _size(dists: Sequence[Dist]) -> int:
 
 
 def failure_of(finished: Finished, what: str) -> TransferError:
-    """twine exits 1 for everything, so the kind of failure has to be read from its output."""
+    """Classify a failure from twine's output, since its exit code is always 1."""
     output = finished.plain_output.rpartition("\nUploading ")[2]
     if reply := _REPLY.search(output):
         reason = " ".join(html.unescape(_MARKUP.sub(" ", reply[1])).split())[:1000]

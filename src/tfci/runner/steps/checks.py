@@ -52,7 +52,7 @@ def check_case(context: Context) -> None:
 
 
 def changed_files(root: Path, base: str) -> list[str]:
-    """The files that differ from where this branch left `base`, uncommitted ones included."""
+    """List the files changed since this branch left `base`, uncommitted ones included."""
     if not git.head_commit(root):
         raise UsageError(f"{root} has no git commit to compare with.", "Use `tfci check full`.")
     candidates = (base, f"origin/{base}") if base else _DEFAULT_BASES
@@ -135,7 +135,7 @@ def _record(context: Context, **result: Any) -> None:
 
 
 def _require_base(step: Bats, root: Path) -> None:
-    """Upstream's suite for changed files knows one base branch, and fails obscurely without it."""
+    """Refuse to run upstream's suite without origin/master, as its own error is obscure."""
     suites = (root / word for word in step.argv if word.endswith(".bats"))
     if (
         any(

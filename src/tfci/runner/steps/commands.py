@@ -80,10 +80,8 @@ def failure_of(step: plan.Program, done: Finished, *, passes_code: bool) -> Tfci
         error.blame, error.is_local, error.fix = "infrastructure", True, trouble.fix
         error.cause = f"{cause.removesuffix('.')}: {trouble.what}."
     elif BAZELISK_ERROR.search(done.output):
-        error.blame, error.fix = (
-            "infrastructure",
-            "Check the network: Bazelisk could not get Bazel.",
-        )
+        error.blame = "infrastructure"
+        error.fix = "Check the network: Bazelisk could not get Bazel."
     elif done.code in (126, 127):
         error.blame, error.fix = "setup", f"Check that the {step.where} has every program it runs."
     elif re.search(r"\$'[^']*\\r'|\r: (invalid option|No such file)", done.output):

@@ -77,7 +77,8 @@ class _Server:
         self._failure: tuple[int, TfciError] | None = None
         """The last served command that failed, and the status that the script got from it."""
         self._failed_place: str | None = None
-        self._checked: set[Path] = set()
+        self._checked: set[Path] | None = None
+        """The outputs at the last check of the archives, if there has been one."""
 
     def run(self, argv: list[str]) -> Finished:
         context = self._context
@@ -122,12 +123,11 @@ class _Server:
         for check in self._step.checks:
             if isinstance(check, plan.Verify) and outputs.unverified:
                 self._run_step(check, self._context)
-            elif isinstance(check, plan.CheckArchives) and not self._checked >= {
-                *outputs.paths,
-                Path(),
-            }:
+            elif isinstance(check, plan.CheckArchives) and (
+                self._checked is None or set(outputs.paths) - self._checked
+            ):
                 self._run_step(check, self._context)
-                self._checked = {*outputs.paths, Path()}
+                self._checked = set(outputs.paths)
 
     def serve(self, link: socket.socket) -> None:
         caller = Caller(link, self._turn)

@@ -61,7 +61,7 @@ def _files_of(step: plan.StageFiles, context: Context) -> list[Path]:
 
 
 def _evidence_for(path: Path, context: Context, allow_failed: bool) -> Evidence:
-    """Return a file's evidence, and refuse the file if a check has not let it through."""
+    """Return a file's evidence, and refuse the file if a check failed or did not finish."""
     evidence = context.outputs.evidence(path) or Evidence()
     if failed := evidence.checks_that("failed", "unfinished"):
         results = ", ".join(f"{check} ({evidence.checks[check]})" for check in failed)
@@ -81,7 +81,7 @@ def _evidence_for(path: Path, context: Context, allow_failed: bool) -> Evidence:
 
 
 def _require_proof(path: Path, context: Context) -> None:
-    """Refuse a file that nobody named, unless a run at this commit has finished with it."""
+    """Refuse a file in the output folder unless a run at this commit made and tested it."""
     evidence, head = context.outputs.evidence(path), context.session.record.commit
     written = context.outputs.inventory.files.get(path)
     commit = evidence.origin.commit if evidence and evidence.origin else written and written.commit

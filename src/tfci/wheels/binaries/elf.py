@@ -144,12 +144,12 @@ class Elf:
 
     @cached_property
     def names(self) -> list[tuple[int, bytes]]:
-        """The dynamic tags that name libraries and search paths, in order."""
+        """Read the dynamic tags that name libraries and search paths, in order."""
         return [(tag, self.string(value)) for tag, value in self.tags if tag in NAMING_TAGS]
 
     @cached_property
     def version_needs(self) -> list[tuple[bytes, bytes]]:
-        """Each symbol version that the file needs, after the library that must define it."""
+        """List each symbol version that the file needs, with the library that must define it."""
         needs = list(islice(self._version_needs(), _MOST_ENTRIES))
         if len(needs) == _MOST_ENTRIES:
             raise Damaged("its table of symbol versions has no end")
@@ -209,7 +209,10 @@ def _x86_level(elf: Elf) -> int:
 
 
 def _largest_page(elf: Elf) -> int:
-    """A page must divide the alignment of each segment, and its distance from file to memory."""
+    """Return the largest page size with which the file can be mapped.
+
+    It must divide each segment's alignment, and its address less its file offset.
+    """
     loaded = (segment for segment in elf.segments if segment.type == PT_LOAD)
     return gcd(*(gcd(segment.alignment, segment.address - segment.offset) for segment in loaded))
 

@@ -28,7 +28,7 @@ def is_macho(head: bytes) -> bool:
 
 
 def _slices(image: Image) -> list[tuple[int, ...]]:
-    """Each architecture's processor type, offset and size."""
+    """List each architecture's processor type, offset and size."""
     if row := _FAT_ROWS.get(image.read(0, 4)):
         return list(image.table(row, 8, image.unpack(">I", 4)[0]))
     return [(image.unpack("<I", 4)[0], 0, image.size)]

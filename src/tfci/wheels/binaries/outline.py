@@ -111,7 +111,7 @@ class _Sections:
             _expect(not section.flags & _COMPRESSED)
 
     def _hash_table_size(self, section: Section) -> int:
-        """The bytes that the table's own counts lay claim to."""
+        """Compute a hash table's size in bytes from the counts in its header."""
         layout = self._elf.layout
         buckets, chains, filters = self._elf.image.unpack(f"{layout.order}3I", section.offset)
         rest = 4 * chains if section.type == HASH else filters * layout.bits // 8

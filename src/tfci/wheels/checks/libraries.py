@@ -62,7 +62,7 @@ class LibraryCheck:
 
     @cached_property
     def _essential(self) -> set[str]:
-        """What commands and required extensions need. Any other binary may never be loaded."""
+        """Collect the binaries that commands and required extensions load."""
         optional = self._code.optional_imports
         required = (
             m for m in self._extensions if basename(m).split(".")[0].lower() not in optional
@@ -72,7 +72,7 @@ class LibraryCheck:
 
     @cached_property
     def _searches_whole_wheel(self) -> bool:
-        """Windows binaries hold no search path, so Python code adds the wheel's folders."""
+        """Whether Python code may add the wheel's folders to Windows' DLL search."""
         is_windows = self._platform.system == "windows"
         return is_windows and (self._code.extends_windows_search or self._code.loads_libraries)
 

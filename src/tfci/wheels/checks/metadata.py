@@ -124,7 +124,7 @@ def oldest_python(tags: Iterable[Tag], required: str) -> tuple[int, int] | None:
 
 
 def _pythons_of(tag: Tag) -> list[str]:
-    """The Python releases that accept a tag."""
+    """List the Python releases that accept a tag."""
     if not (found := re.fullmatch(r"([a-z]+)(\d)(\d{0,2})", tag.interpreter)):
         return []
     first = int(found[3] or 0)
@@ -134,7 +134,7 @@ def _pythons_of(tag: Tag) -> list[str]:
 
 
 def _check_description(subject: str, metadata: RawMetadata) -> Iterator[Finding]:
-    """PyPI renders any Markdown or plain text, and takes an undeclared type for reST."""
+    """Check that a reST description renders. PyPI takes an undeclared type for reST."""
     description = metadata.get("description", "")
     content_type = metadata.get("description_content_type", "text/x-rst")
     if description.strip() and content_type.lower().startswith("text/x-rst"):

@@ -44,7 +44,10 @@ def check_tags(tags: Collection[Tag], binaries: Mapping[str, Binary]) -> Iterato
 
 
 def _check_architectures(platform: Platform, binaries: Mapping[str, Binary]) -> Iterator[Finding]:
-    """A foreign binary is deliberate beside its native twin, as in helper_x86 and helper_amd64."""
+    """Find binaries for another processor than the tag's.
+
+    One is deliberate if the right one lies beside it, as helper_x86 beside helper_amd64.
+    """
     families = {name: _PROCESSOR_WORDS.sub("*", name.lower()) for name in binaries}
     covered: dict[str, set[str]] = defaultdict(set)
     for name, binary in binaries.items():
@@ -78,12 +81,12 @@ def _check_system_versions(platform: Platform, binaries: Mapping[str, Binary]) -
 
 
 def _as_in_tags(macos: Version) -> Version:
-    """From macOS 11, installers accept only tags whose minor version is 0."""
+    """Round a macOS version as tags do: from macOS 11, the minor version is always 0."""
     return macos[:1] if macos >= (11, 0) else macos
 
 
 def _check_pythons(tags: Collection[Tag], binaries: Mapping[str, Binary]) -> Iterator[Finding]:
-    """Each module that is tied to Python versions must come in the one that the tag names."""
+    """Check that each version-specific extension is built for the tag's Python."""
     builds: dict[str, dict[str, str]] = defaultdict(dict)
     for name, binary in binaries.items():
         module = ABI_SUFFIX.sub("", name)

@@ -65,7 +65,7 @@ class Auditwheel:
 
     @cached_property
     def options(self) -> argparse.Namespace:
-        """The arguments that tfci must also act on."""
+        """Parse those of auditwheel's arguments that tfci must also act on."""
         parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
         parser.add_argument("--exclude", action="append", default=[])
         parser.add_argument("--strip", action="store_true")
