@@ -64,6 +64,16 @@ def test_a_failed_test_stands_until_the_same_test_passes_on_the_same_bytes(check
     checkout.tfci("stage")
 
 
+def test_a_wheel_is_checked_thoroughly_before_a_job_stages_it(checkout, gcs):
+    staging = {"TFCI_ARTIFACT_STAGING_GCS_ENABLE": "1"}
+    assert "thorough checks" in checkout.tfci("wheel", "--dry-run", env=staging).stdout
+    failed = checkout.tfci("wheel", "--json", env={"ON_TEST": "exit 3"}, code=3).json
+    assert "thorough" not in failed["outputs"][0]["evidence"]["checks"]
+    (output,) = checkout.tfci("wheel", "--resume", "--json", env=staging).json["outputs"]
+    assert output["evidence"]["checks"]["thorough"] == "passed"
+    assert output["staged_at"]
+
+
 def test_turning_a_failed_check_off_does_not_pass_it(checkout, gcs):
     checkout.tfci("build")
     checkout.tfci("verify", env={"TFCI_WHL_SIZE_LIMIT": "10c"}, code=72)

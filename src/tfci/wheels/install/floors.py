@@ -1,13 +1,13 @@
 """Finding the dependencies whose declared lower bound is too low.
 
-All go to their lowest versions at once. If the wheel then fails, they go down half at a time, and
-those that work stay down, until each one that does not stands alone.
+First pip finds the lowest versions that install together, and then the wheel is tested with them.
+Both steps try all the dependencies at once, and halve the group only when that fails.
 """
 
 import re
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
@@ -15,6 +15,9 @@ from packaging.utils import canonicalize_name
 
 from tfci.findings import Finding
 from tfci.wheels import rules
+
+Pins = frozenset[tuple[str, str]]
+"""Dependencies' names, each with a version."""
 
 _LOWER_BOUND = re.compile(r">|~=|==.*\*")
 
@@ -35,43 +38,46 @@ def _mentions(text: str, project: str) -> bool:
     return bool(re.search(rf"\b{project.replace('-', '[-_.]')}\b", text, re.IGNORECASE))
 
 
-@dataclass
-class FloorSearch:
-    versions: dict[str, list[str]]
-    """Each dependency's allowed versions, lowest first."""
-    problem_with: Callable[[dict[str, str]], str | None]
-    """Tests the wheel with these versions. It returns what broke, or None if they conflict."""
-    _working: dict[str, str] = field(default_factory=dict)
-    _problems: dict[frozenset[tuple[str, str]], str | None] = field(default_factory=dict)
+def low_floors(
+    versions: Mapping[str, list[str]],
+    installs: Callable[[Pins], bool],
+    problem_with: Callable[[Pins], str],
+) -> Iterator[Finding]:
+    """Report each dependency with whose lowest installable version the wheel has a problem.
 
-    def findings(self) -> Iterator[Finding]:
-        suspects = [name for name, _, _ in self._lower(list(self.versions))]
-        # An old dependency may have failed only beside a new one that has gone down since.
-        failed = [failure for name in suspects for failure in self._lower([name])]
-        # One may also fail by holding another down. The error then tends to name the other.
-        explained = {problem for name, _, problem in failed if _mentions(problem, name)}
-        for name, version, problem in failed:
-            if problem not in explained or _mentions(problem, name):
-                yield rules.DEPENDENCY_FLOOR.broken(name, f"{version} is allowed, and {problem}")
+    `versions` holds each dependency's allowed versions, lowest first.
+    """
+    installs, problem_with = cache(installs), cache(problem_with)
+    lowest = _lowest_installable(versions, installs)
+    working = _most_that_pass(lowest, lambda pins: installs(pins) and not problem_with(pins))
+    # An old dependency may have failed only beside a new one that has gone down since.
+    retries = {pin: working | {pin} for pin in sorted(lowest - working)}
+    problems = {pin: problem_with(pins) for pin, pins in retries.items() if installs(pins)}
+    # One may also fail by holding another down. The error then tends to name the other.
+    explained = {problem for (name, _), problem in problems.items() if _mentions(problem, name)}
+    for (name, version), problem in problems.items():
+        if problem and (problem not in explained or _mentions(problem, name)):
+            yield rules.DEPENDENCY_FLOOR.broken(name, f"{version} is allowed, and {problem}")
 
-    def _lower(self, names: list[str]) -> Iterator[tuple[str, str, str]]:
-        """Keep low the dependencies that work so. Yield each other's name, version and problem."""
-        pins = {name: self.versions[name][0] for name in names}
-        if len(names) == 1 and self._try(pins) is None:
-            # Another package or a constraint has a higher floor. That is the lowest that users get.
-            name, versions = names[0], self.versions[names[0]]
-            at = bisect_left(versions, True, 1, key=lambda v: self._try({name: v}) is not None)
-            pins = {name: versions[at]} if at < len(versions) else {}
-        if not pins or (problem := self._try(pins)) == "":
-            self._working |= pins
-        elif len(names) > 1:
-            yield from self._lower(names[: len(names) // 2])
-            yield from self._lower(names[len(names) // 2 :])
-        elif problem:
-            yield names[0], pins[names[0]], problem
 
-    def _try(self, pins: dict[str, str]) -> str | None:
-        pins = self._working | pins
-        if (key := frozenset(pins.items())) not in self._problems:
-            self._problems[key] = self.problem_with(pins)
-        return self._problems[key]
+def _lowest_installable(
+    versions: Mapping[str, list[str]], installs: Callable[[Pins], bool]
+) -> Pins:
+    wanted = frozenset((name, allowed[0]) for name, allowed in versions.items())
+    lowest = _most_that_pass(wanted, installs)
+    for name, _ in sorted(wanted - lowest):
+        # Another package or a constraint has a higher floor. That is the lowest that users get.
+        choices = [lowest | {(name, version)} for version in versions[name]]
+        at = 0 if installs(choices[0]) else bisect_left(choices, True, 1, key=installs)
+        lowest = choices[at] if at < len(choices) else lowest
+    return lowest
+
+
+def _most_that_pass(pins: Pins, passes: Callable[[Pins], bool], kept: Pins = frozenset()) -> Pins:
+    """Add to `kept` as many of the pins as pass together with it."""
+    if not pins or passes(kept | pins):
+        return kept | pins
+    if len(pins) == 1:
+        return kept
+    half = frozenset(sorted(pins)[: len(pins) // 2])
+    return _most_that_pass(pins - half, passes, _most_that_pass(half, passes, kept))

@@ -76,7 +76,8 @@ class Pip:
 
     def versions(self, project: str) -> list[str]:
         """List the versions of a project that have a wheel for this Python, oldest first."""
-        argv = ["index", "versions", "--only-binary=:all:", project, *self._index_arguments()]
+        argv = ["index", "versions", "--pre", "--only-binary=:all:", project]
+        argv += self._index_arguments()
         finished = self._run(self.python.path, argv, {**(self._install_section or {}), **_LOUD})
         listed = re.search(r"^Available versions: (.*)", finished.plain_output, re.MULTILINE)
         return listed[1].split(", ")[::-1] if listed else []

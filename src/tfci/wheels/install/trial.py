@@ -14,7 +14,7 @@ from tfci.wheels.inspection import Inspection
 from tfci.wheels.install import imports
 from tfci.wheels.install.cuda import check_cuda, is_cuda_build
 from tfci.wheels.install.failures import describe_exit, gist, last_lines
-from tfci.wheels.install.floors import FloorSearch, lower_bounded
+from tfci.wheels.install.floors import Pins, low_floors, lower_bounded
 from tfci.wheels.install.modules import Modules, find_modules
 from tfci.wheels.install.venv import Installer, Venv
 from tfci.wheels.interpreter import Python
@@ -43,6 +43,7 @@ class Trial:
     judge: Callable[[Iterable[Finding]], None]
     """Shows findings, and raises ImportTestError if one is an error."""
     _failed_modules: set[str] = field(default_factory=set)
+    _pinned_venvs: dict[Pins, Venv] = field(default_factory=dict)
 
     def run(self) -> None:
         options, check = self.options, self.stopwatch.check
@@ -225,18 +226,21 @@ class Trial:
             yield rules.CHECK_SKIPPED.broken(
                 name, "pip lists no wheel of it to test the floor with"
             )
-        yield from FloorSearch(versions, self._problem_with).findings()
+        yield from low_floors(versions, self._installs_with, self._problem_with)
 
-    def _problem_with(self, versions: dict[str, str]) -> str | None:
-        pins = [f"{name}=={version}" for name, version in versions.items()]
-        self._say(f"Trying {' '.join(pins)}")
+    def _installs_with(self, pins: Pins) -> bool:
+        wanted = [f"{name}=={version}" for name, version in sorted(pins)]
+        self._say(f"Trying {' '.join(wanted)}")
         try:
-            venv = self._install(*pins, "--prefer-binary", is_probe=True)
+            self._pinned_venvs[pins] = self._install(*wanted, "--prefer-binary", is_probe=True)
         except InstallError as error:
             if error.blame != "code":
                 raise
             self._say("pip cannot install these together")
-            return None
+        return pins in self._pinned_venvs
+
+    def _problem_with(self, pins: Pins) -> str:
+        venv = self._pinned_venvs[pins]
         try:
             failures = self._import(venv, self._modules(self.python), self._name, quiet=True)
         except ImportTestError as error:
