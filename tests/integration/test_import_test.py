@@ -43,6 +43,14 @@ MODULES = {
         "",
         ("pkg.deep.faults", "error import-crash: crashed with SIGSEGV"),
     ),
+    "_plugin.so": (
+        elf.compile_c(
+            "void *PyImport_ImportModule(char *);"
+            'void *PyInit__plugin(void) { return PyImport_ImportModule("host"); }'
+        ),
+        elf.loadable_extension("_plugin"),
+        ("host", "warning import-dependency: is imported by pkg._plugin"),
+    ),
     "raises.py": ("1 / 0", "1 / 1", ("pkg.raises", "warning import-failed: ZeroDivisionError")),
     "exits.py": ("import os; os._exit(3)", "", ("pkg.exits", "warning import-failed: exits with")),
     "plots.py": (
@@ -88,7 +96,7 @@ def test_each_faulty_module_is_found_in_one_run(verify, tmp_path):
 def test_sound_modules_and_those_that_users_do_not_import_stay_quiet(verify, tmp_path):
     result = verify(with_modules(tmp_path / "in", 1))
     assert findings_of(result) == {}
-    assert "(extensions: 3)" in result.output
+    assert "(extensions: 4)" in result.output
 
 
 def test_a_namespace_package_must_import_something(verify, tmp_path):

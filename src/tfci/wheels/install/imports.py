@@ -119,19 +119,23 @@ class FailureSorter:
         if is_extension and "partially initialized module" in failure.text:
             # The binary did load. It imports the module through which it is meant to be imported.
             return None if module in self.modules.extensions else (rules.IMPORT_FAILED, text)
-        if is_extension and not self._needs_something_optional(failure):
+        # An extension that imports another project did load, as jaxlib's that import jax do.
+        is_foreign = package and package not in self.modules.required + self.modules.others
+        if is_extension and not (is_foreign or self._lacks_optional_library(failure)):
             return rules.IMPORT_EXTENSION, text
         if package in sys.stdlib_module_names:
             return None  # It is for another system, or this Python was built without that part.
-        if package and package not in self.modules.required + self.modules.others:
-            return None if failure.is_reworded else (rules.IMPORT_DEPENDENCY, package)
+        if is_foreign:
+            # Binding generators reword every error, so in an extension that shows no intent.
+            is_handled = failure.is_reworded and not is_extension
+            return None if is_handled else (rules.IMPORT_DEPENDENCY, package)
         return rules.IMPORT_FAILED, text
 
-    def _needs_something_optional(self, failure: Failure) -> bool:
-        if found := _MISSING_LIBRARY.search(failure.text):
-            library = found[1] or found[2]
-            return library in self.external_libraries or is_provided_by_machine(library, self.here)
-        return bool(failure.missing and self._extra_with(failure.missing.partition(".")[0]))
+    def _lacks_optional_library(self, failure: Failure) -> bool:
+        if not (found := _MISSING_LIBRARY.search(failure.text)):
+            return False
+        library = found[1] or found[2]
+        return library in self.external_libraries or is_provided_by_machine(library, self.here)
 
     def _extra_with(self, package: str) -> str | None:
         """Guess the smallest extra that installs a package, by name: `yaml` is in PyYAML."""
