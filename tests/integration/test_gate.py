@@ -111,7 +111,10 @@ def test_sound_files_that_do_not_belong_in_the_release(site):
     site.put(VERSIONS + "2.0.0/", wheel())
     site.stage(twin | unrepaired | c_archive("1.9.0"))
     site.stage(c_archive(name="libtensorflow_jni-cpu-linux-x86_64.tar.gz"))
-    site.stage(c_archive(name="libtensorflow-gpu-linux-x86_64.tar.gz") | {"libtensorflow.jar": b""})
+    site.stage(
+        c_archive(name="libtensorflow-gpu-linux-x86_64.tar.gz")
+        | {"libtensorflow.tar.gz": tar({"a": b""})}
+    )
 
     found = site.findings(env=NO_INDEX)
 

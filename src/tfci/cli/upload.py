@@ -141,7 +141,7 @@ def withdraw(
 def unstage(
     names: tuple[str, ...], envs: str | None, checkout: str | None, dry_run: bool, as_json: bool
 ) -> None:
-    """Remove files from staging, by name or shell pattern."""
+    """Remove files from staging, by name, shell pattern or version."""
     from tfci.commands import release as command
 
     with _applied(envs, checkout) as config:

@@ -43,7 +43,8 @@ def is_c_archive(name: str) -> bool:
     return bool(_NAME.fullmatch(name))
 
 
-def check_archive(path: Path) -> list[Finding]:
+def check_archive(path: Path, *, is_library: bool = True) -> list[Finding]:
+    """Check that the archive can be read, and if it `is_library` that its content is usable."""
     contents = _Contents()
     try:
         with open_entries(path) as entries:
@@ -53,6 +54,8 @@ def check_archive(path: Path) -> list[Finding]:
                 contents.add(entry)
     except BadArchive as error:
         return [rules.DAMAGED.broken(path.name, f"cannot be read: {error}")]
+    if not is_library:
+        return [] if contents.names else [rules.DAMAGED.broken(path.name, "is empty")]
     return [
         *_check_binaries(path.name, contents),
         *_check_links(contents),

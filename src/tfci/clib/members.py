@@ -54,7 +54,9 @@ def open_entries(path: Path) -> Iterator[Iterator[Entry]]:
     """Yield an iterator of entries. Read each one's content before taking the next."""
     with path.open("rb") as stream:
         try:
-            entries = _zip_entries(stream) if path.suffix == ".zip" else _tar_entries(stream)
+            entries = (
+                _zip_entries(stream) if path.suffix in (".zip", ".jar") else _tar_entries(stream)
+            )
             yield _within_limits(entries)
         except _READ_ERRORS as error:
             raise BadArchive(str(error) or "it ends too early") from None

@@ -1,6 +1,7 @@
 """`tfci release`: showing a release, withdrawing one, and taking files out of staging."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -18,7 +19,7 @@ from tfci.release.bucket.releases import Release, Releases
 from tfci.release.bucket.storage import Storage
 from tfci.release.description import Description, changes, describe_manifest, describe_release
 from tfci.release.destinations import Destinations, read_folders, read_indexes
-from tfci.release.manifest import MANIFEST, read_manifest
+from tfci.release.manifest import EARLIER_MANIFEST, MANIFEST, read_manifest
 from tfci.release.steps import Delete, ReleaseStage
 from tfci.release.targets import dists_among
 from tfci.release.withdrawing import Withdrawal
@@ -62,7 +63,7 @@ def withdraw(config: Config, wanted: str, reason: str, dry_run: bool, as_json: b
         terminal.warn(
             f"Yank it on the index of {problem.subject} too, whose settings fail: {problem.reason}"
         )
-    stage, projects, conclusion = ReleaseStage("withdraw", []), ["PROJECT"], []
+    stage, projects, conclusion = ReleaseStage("withdraw", []), [], []
     successor = None
     if places.final:
         storage = _storage(config)
@@ -77,10 +78,14 @@ def withdraw(config: Config, wanted: str, reason: str, dry_run: bool, as_json: b
         conclusion = report.withdrawal_lines(release, places.latest, successor, dry_run=dry_run)
     elif indexes:
         conclusion = ["No bucket is enabled, so nothing was written."]
+        with suppress(UsageError):
+            files = _last_local_release(config, None).files
+            projects = sorted({dist.project for dist in dists_among(f.name for f in files)})
     else:
         raise SettingsError(
             "No bucket or index is enabled.", "Give the envs of the upload with -e."
         )
+    projects = projects or ["YOUR-PROJECT"]
     yank = [index.how_to_yank(project, version) for index in indexes for project in projects]
     latest = str(successor.version) if successor else None
     data = {"version": str(version), "latest": latest, "yank": yank}
@@ -138,12 +143,14 @@ def _existing(releases: Releases, version: Version) -> Release:
     if (release := releases.at(version)).listing:
         return release
     raise UsageError(
-        f"{release.folder} is empty.", "Check the version, and the envs given with -e."
+        f"{release.folder} is empty.",
+        "Check the version, and the envs given with -e. If only an index has it, yank it there.",
     )
 
 
 def _last_local_release(config: Config, wanted: str | None) -> Description:
-    path = config.output_dir / MANIFEST
+    paths = (config.output_dir / name for name in (MANIFEST, EARLIER_MANIFEST))
+    path = next(filter(Path.is_file, paths), config.output_dir / MANIFEST)
     manifest = read_manifest(path) if path.is_file() else None
     if not manifest or (wanted and str(_version(wanted)) != manifest.version):
         raise UsageError(

@@ -17,7 +17,7 @@ from tfci.plan import Plan
 from tfci.release.formats import encode
 from tfci.release.gate.checking import review_release
 from tfci.release.gate.review import Request, Review
-from tfci.release.manifest import MANIFEST, read_manifest
+from tfci.release.manifest import EARLIER_MANIFEST, MANIFEST, read_manifest
 from tfci.release.progress import lines_to
 from tfci.release.publishing import Publication
 from tfci.release.sources import LocalFiles
@@ -50,8 +50,10 @@ def prepare(
             f"--previous names {config.output_dir / MANIFEST}, which this run replaces.",
             "Copy it to another folder, and name the copy.",
         )
+    evidence = inventory_of(config.root).evidence
     return Request(
-        local=LocalFiles(files, inventory_of(config.root).evidence) if files else None,
+        local=LocalFiles(files, evidence) if files else None,
+        evidence=evidence,
         declared=declared_cells(matrix or config.settings.release_matrix, config.root),
         waivers=waivers,
         overwrite=overwrite,
@@ -133,7 +135,7 @@ def _workspace() -> tempfile.TemporaryDirectory[str]:
 
 def _set_manifest_aside(outputs: Outputs) -> None:
     """Rename the last release's manifest, which would pass for this run's if this one fails."""
-    path, aside = outputs.folder / MANIFEST, outputs.folder / f"earlier-{MANIFEST}"
+    path, aside = outputs.folder / MANIFEST, outputs.folder / EARLIER_MANIFEST
     outputs.make_room(path)
     if path.exists():
         outputs.make_room(aside)

@@ -78,8 +78,10 @@ def fetch(
         path = workspace / name if dist else _safe_path(workspace / str(number), name)
         file = source.fetch(name, path)
         say(f"read {name} ({human(file.local.checksum.size)})")
+        if kinds[name] == "archive" or is_c_archive(path.name):
+            return file, within(name, check_archive(path, is_library=is_c_archive(path.name)))
         if not dist:
-            return file, within(name, check_archive(path) if is_c_archive(path.name) else [])
+            return file, []
         with _INSPECTIONS:
             inspection = (
                 inspect_wheel(path, with_surface=True)

@@ -56,6 +56,7 @@ def describe_release(release: Release) -> Description:
                 file.name, file.size, file.sha256, evidence, is_present
             )
     is_whole = release.is_finished and all(file.is_present for file in files.values())
+    is_whole = is_whole and not release.unfinished_files
     return Description(
         str(release.version),
         str(release.folder),

@@ -15,6 +15,7 @@ from tfci.release.bucket.checksums import Checksum, LocalFile
 from tfci.release.formats import Document, decode, encode
 
 MANIFEST = "release-manifest.json"
+EARLIER_MANIFEST = f"earlier-{MANIFEST}"
 CHECKSUMS = "SHA256SUMS"
 """Written after every destination has been read back, so it also marks a finished release."""
 WITHDRAWN = "WITHDRAWN"
@@ -30,6 +31,8 @@ class ManifestFile(BaseModel):
     evidence: Evidence = Evidence()
     summary: JsonValue = None
     """What the gate keeps of a wheel's content, to compare with the next release's."""
+    added_by_tfci: bool = True
+    """False for a file that was found in the version's folder, as upstream's script leaves them."""
     destinations: list[str] = []
 
     @classmethod
@@ -40,6 +43,10 @@ class ManifestFile(BaseModel):
     @property
     def checksum(self) -> Checksum:
         return Checksum(self.size, self.crc32c)
+
+    @property
+    def checksum_line(self) -> bytes:
+        return f"{self.sha256}  {self.name}\n".encode()
 
     @property
     def commit(self) -> str | None:
@@ -78,7 +85,7 @@ class Manifest(Document):
         return encode(self.model_dump(exclude=private))  # type: ignore[arg-type]
 
     def sha256sums(self) -> bytes:
-        return "".join(f"{file.sha256}  {file.name}\n" for file in self.files).encode()
+        return b"".join(file.checksum_line for file in self.files)
 
 
 def read_manifest(path: Path) -> Manifest:

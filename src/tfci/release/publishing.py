@@ -90,7 +90,7 @@ def _manifest_of(review: Review) -> Manifest:
     }
     waivers.update(review.earlier.all_waivers if review.earlier else ())
     return Manifest(
-        version=str(review.selection.version or "") or None,
+        version=str(review.version or "") or None,
         commit=review.commit,
         waived=sorted({waiver.partition(":")[0] for waiver in waivers}),
         waivers=sorted(waivers),

@@ -81,13 +81,13 @@ SDIST = Rule(
 ONE_VERSION = Rule(
     "one-version",
     "Each project has one version. With a bucket, all have the same.",
-    "Leave out the other version. `tfci release unstage '*-VERSION-*'` removes staged files.",
+    "Leave out the other version. `tfci release unstage VERSION` removes its staged files.",
     waivable=False,
 )
 SUPERSEDED = Rule(
     "superseded-version",
     "No older version lies beside the release. One that is already published is left out.",
-    "Nothing is needed. `tfci release unstage '*-VERSION-*'` removes its staged files.",
+    "Nothing is needed. `tfci release unstage VERSION` removes its staged files.",
     severity="warning",
 )
 CHECKOUT_VERSION = Rule(
@@ -98,7 +98,7 @@ CHECKOUT_VERSION = Rule(
 )
 ARCHIVE_VERSION = Rule(
     "archive-version",
-    "A C archive whose library is named with an X.Y.Z has the release's.",
+    "A C archive has the release's X.Y.Z, and is not left over from an earlier release.",
     "Build the archive from the release's commit, or waive this if it has its own version.",
 )
 WITHDRAWN = Rule(
@@ -141,9 +141,9 @@ UNPROVEN = Rule(
 )
 UNFINISHED_RELEASE = Rule(
     "unfinished-release",
-    "Each file in the version's manifest is in its folder, or staged.",
-    "Another upload of this version is running or was stopped: let it end, or run it again. To "
-    "drop the file from the manifest, waive this.",
+    "Each file of an unfinished upload of this version is staged.",
+    "If that upload is still running, let it end. If it stopped, stage the file again. To drop the "
+    "file, delete it from the version's folder with `gcloud storage rm`, and then waive this.",
 )
 BUCKET_CONFLICT = Rule(
     "bucket-conflict",

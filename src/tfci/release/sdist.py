@@ -4,6 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.metadata import parse_email
+from twine.exceptions import InvalidDistribution
+from twine.sdist import TarGzSDist
 
 from tfci.clib.members import BadArchive, open_entries
 from tfci.release import rules
@@ -23,6 +25,10 @@ def inspect_sdist(path: Path, name: DistName) -> Inspection:
         metadata, unparsed = parse_email(content)
         as_wheel = WheelName(name.project, str(name.version), frozenset())
         fields = list(check_metadata(as_wheel, folder, metadata, unparsed))
+        TarGzSDist(str(path)).read()  # twine is stricter about how members are named.
+    except InvalidDistribution:
+        reason = "twine finds no NAME-VERSION/PKG-INFO beside other files, with no `./` before it"
+        return Inspection([rules.SDIST.broken(path.name, reason)], None)
     except (BadArchive, Unreadable) as error:
         return Inspection([rules.SDIST.broken(path.name, str(error))], None)
     licenses = f"{folder}/licenses/"

@@ -36,6 +36,9 @@ class Withdrawal:
         # If the folder has gone on to another release, or a killed run got that far, it stays.
         is_in_latest = self.release.version in versions_among(present)
         successor = None if is_in_latest else self.releases.newest_in(present)
+        if successor and successor.unfinished_files:
+            self.latest = None  # Mirroring that folder would publish its unfinished upload.
+            return successor, steps
         successor = successor or next(filter(self._may_succeed, self.releases.standing()), None)
         sources = successor.listing if successor else {}
         for slot in slots_to_fill(checksums(sources), self.latest, present):
@@ -53,7 +56,7 @@ class Withdrawal:
             mirror.settle(successor.version if successor else None)
 
     def _may_succeed(self, candidate: Release) -> bool:
-        if candidate.version == self.release.version:
+        if candidate.version == self.release.version or candidate.unfinished_files:
             return False
         projects = {wheel.project for wheel in wheels_among(candidate.files)}
         for index in self.indexes:

@@ -39,8 +39,22 @@ class Release:
 
     @property
     def is_finished(self) -> bool:
-        """Whether its upload completed. One by upstream's script or tfci 0.1.0 always counts."""
+        """Whether an upload of it completed. One by upstream's script or tfci 0.1.0 always has."""
         return CHECKSUMS in self.listing or not self.manifest or self.manifest.format == 1
+
+    @property
+    def is_standing(self) -> bool:
+        return bool(self.files) and not self.is_withdrawn and self.is_finished
+
+    @cached_property
+    def unfinished_files(self) -> list[str]:
+        """The files of an upload that is still running, or was stopped."""
+        if not self.manifest or self.manifest.format == 1:
+            return []
+        stored = self.listing.get(CHECKSUMS)
+        finished = set(self._storage.read(stored).splitlines(keepends=True) if stored else ())
+        own = (file for file in self.manifest.files if file.added_by_tfci)
+        return [file.name for file in own if file.checksum_line not in finished]
 
 
 class Releases:
@@ -48,7 +62,15 @@ class Releases:
         self._storage, self.final = storage, final
 
     def at(self, version: Version) -> Release:
-        return Release(self._storage, self.final / folder_name(version), version)
+        """Return the version's folder, under any spelling: 2.0 and 2.0.0 are one version."""
+        names = [name for other, name in self._folders if other == version]
+        name = names[0] if names and folder_name(version) not in names else folder_name(version)
+        return Release(self._storage, self.final / name, version)
+
+    def rules_out(self, version: Version) -> bool:
+        """Whether the bucket has this version as withdrawn or unfinished."""
+        is_there = any(other == version for other, _ in self._folders)
+        return is_there and ((release := self.at(version)).is_withdrawn or not release.is_finished)
 
     @cached_property
     def _folders(self) -> list[tuple[Version, str]]:
@@ -61,7 +83,7 @@ class Releases:
             if (below and version >= below) or (final and version.is_prerelease):
                 continue
             release = Release(self._storage, self.final / name, version)
-            if release.files and not release.is_withdrawn and release.is_finished:
+            if release.is_standing:
                 yield release
 
     def newest_in(self, latest: Listing, above: Version | None = None) -> Release | None:

@@ -11,12 +11,14 @@ from tfci.evidence import Evidence
 from tfci.machine import Sink
 from tfci.release.bucket.checksums import LocalFile
 from tfci.release.bucket.credentials import google_credentials, uses_emulator
-from tfci.release.bucket.folders import Folder
+from tfci.release.bucket.folders import Folder, version_named
 from tfci.release.bucket.storage import Changed, Listing, Slot, Storage, Stored
 from tfci.release.formats import encode
+from tfci.release.kinds import attested_by
 from tfci.release.parallel import each
 from tfci.release.progress import Say, lines_to
 from tfci.release.receipts import Receipt, Receipts, combined, masked, receipt_named
+from tfci.release.targets import dist_named
 from tfci.sizes import human
 
 _RECEIPT_ATTEMPTS = 5
@@ -98,7 +100,7 @@ def _write_receipt(
 def find_staged(
     storage: Storage, folder: Folder, patterns: Sequence[str]
 ) -> tuple[list[Stored], list[Stored]]:
-    """Return the files that these names or shell patterns match, and the receipts to delete.
+    """Return the files that these names, patterns or versions match, and the receipts to delete.
 
     A receipt that records a failure stays, in case the same bytes are staged again.
     """
@@ -106,7 +108,7 @@ def find_staged(
     owners = {name: found.file if (found := receipt_named(name)) else name for name in listing}
     matched: set[str] = set()
     for pattern in patterns:
-        names = {n for n, own in owners.items() if own == pattern or fnmatchcase(own, pattern)}
+        names = {n for n, own in owners.items() if _matches(own, pattern)}
         if not names:
             raise UsageError(
                 f"No file in {folder} matches {pattern}. Nothing was removed.",
@@ -117,6 +119,12 @@ def find_staged(
     files = [listing[name] for name in sorted(matched) if owners[name] == name]
     receipts = Receipts(storage, {name: listing[name] for name in matched})
     return files, receipts.without_failures()
+
+
+def _matches(name: str, pattern: str) -> bool:
+    dist = dist_named(attested_by(name) or name)
+    is_of_version = dist is not None and dist.version == version_named(pattern)
+    return name == pattern or fnmatchcase(name, pattern) or is_of_version
 
 
 def unstage(

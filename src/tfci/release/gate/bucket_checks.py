@@ -26,8 +26,11 @@ def check_folder(release: Release, contents: Contents, *, overwrite: bool) -> It
     recorded = release.manifest.by_name if release.manifest else {}
     # The manifest is written first, so it also holds the files that another run is still copying.
     taken = {name: file.checksum for name, file in (recorded | release.files).items()}
-    for name in sorted(recorded.keys() - release.files.keys() - contents.files.keys()):
-        yield rules.UNFINISHED_RELEASE.broken(name, f"listed in the manifest of {release.folder}")
+    unfinished = {*release.unfinished_files, *(recorded.keys() - release.files.keys())}
+    for name in sorted(unfinished - contents.files.keys()):
+        where = "is in" if name in release.files else "is listed in the manifest of"
+        reason = f"it {where} {release.folder}, and its upload did not finish"
+        yield rules.UNFINISHED_RELEASE.broken(name, reason)
     if overwrite:
         return
     for name, file in contents.files.items():
@@ -79,4 +82,5 @@ def published_files(
         else:
             say(f"hashing the published {name}")
             files[name] = ManifestFile.of(name, storage.download(stored, workspace / "published"))
+            files[name].added_by_tfci = False
     return files

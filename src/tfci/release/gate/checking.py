@@ -17,7 +17,7 @@ from tfci.release.gate.resolver import check_requirements
 from tfci.release.gate.review import Request, Review
 from tfci.release.gate.table import Table
 from tfci.release.progress import Say
-from tfci.release.targets import dists_among, wheels_among
+from tfci.release.targets import dist_named, dists_among, wheels_among
 from tfci.wheels.rules import METADATA_FIELD
 
 
@@ -42,17 +42,18 @@ def _check_provenance(review: Review, settings: Settings) -> None:
     kinds, versions = review.selection.kinds, review.selection.versions
     # An attestation is made after the build, by another tool.
     for file in (f for f in review.files if kinds.get(f.name, "attestation") != "attestation"):
-        require_proof = settings.release_require_receipts
+        # No job builds an extra file, such as the release notes.
+        require_proof = settings.release_require_receipts and kinds[file.name] != "declared"
         review.findings += provenance.check_evidence(file, require_proof=require_proof)
-    if review.selection.version:
+    if review.version:
         published = review.earlier.built_from if review.earlier else None
         review.commit = provenance.commit_of(review.files, published)
         review.findings += provenance.check_one_commit(review.files, kinds, review.commit)
         return
     for version in sorted(set(versions.values())):
-        names = {dist.file for dist in review.selection.dists if dist.version == version}
-        files = [file for file in review.files if file.name in names]
-        commit = provenance.commit_of(files, None)
+        files = [f for f in review.files if (d := dist_named(f.name)) and d.version == version]
+        published = provenance.commit_of([f for f in files if f.name not in kinds], None)
+        commit = provenance.commit_of(files, published)
         review.findings += provenance.check_one_commit(files, kinds, commit)
 
 
@@ -91,6 +92,11 @@ def _check_bucket(review: Review, request: Request) -> None:
     release, contents = bucket.release, review.contents
     latest = None if bucket.newer else review.destinations.latest
     review.findings += bucket_checks.check_folder(release, contents, overwrite=request.overwrite)
+    archives = [f for f in review.files if review.selection.kinds.get(f.name) == "archive"]
+    for version in review.selection.superseded if archives else ():
+        with review.on_failure(rules.UNREADABLE, bucket.releases.final):
+            earlier = bucket.releases.at(version)
+            review.findings += (f for a in archives for f in mistakes.check_left_over(a, earlier))
     if latest:
         review.findings += bucket_checks.check_latest(bucket, contents, latest)
     if not uses_emulator():

@@ -1,26 +1,28 @@
 """Reading all that the gate judges: the files, their receipts and the destinations."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from tfci.config.settings import Settings
+from tfci.errors import TransferError
 from tfci.evidence import Evidence
 from tfci.release import rules
 from tfci.release.bucket.credentials import google_credentials, key_file_of
 from tfci.release.bucket.releases import Releases
 from tfci.release.bucket.storage import Denied, Storage
 from tfci.release.contents import fetch
-from tfci.release.destinations import read_destinations
+from tfci.release.destinations import read_destinations, read_folders
 from tfci.release.gate import bucket_checks
 from tfci.release.gate.review import Request, Review
 from tfci.release.gate.selection import select
 from tfci.release.gate.survey import baselines_of, survey_bucket, survey_index
-from tfci.release.manifest import ManifestFile
+from tfci.release.manifest import Manifest, ManifestFile
 from tfci.release.progress import Say
-from tfci.release.receipts import combined
+from tfci.release.receipts import Receipts, combined, masked
 from tfci.release.sources import Source, StagingFolder
-from tfci.release.targets import DistName, wheels_among
+from tfci.release.targets import DistName, dists_among, wheels_among
 from tfci.wheels.threads import thread_pool
 
 
@@ -37,6 +39,7 @@ def gather(settings: Settings, request: Request, workspace: Path, say: Say) -> R
         if source := request.local or _open_staging(review, settings, say):
             _read(review, source, settings, request, workspace, say)
             _describe_files(review, workspace, say)
+            _add_failures_known_elsewhere(review, settings, request)
     return review
 
 
@@ -76,7 +79,8 @@ def _are_published(review: Review, dists: Sequence[DistName]) -> bool:
     """Say whether the bucket, or with none the first index, has all these files of one version."""
     names: Iterable[str] = ()
     if review.storage and (final := review.destinations.final):
-        names = Releases(review.storage, final).at(dists[0].version).files
+        release = Releases(review.storage, final).at(dists[0].version)
+        names = release.files.keys() - (() if release.is_withdrawn else release.unfinished_files)
     elif index := next(iter(review.destinations.indexes.values()), None):
         names = (package.filename for package in index.page(dists[0].project).packages)
     return {dist.file for dist in dists} <= set(names)
@@ -91,7 +95,9 @@ def _survey(review: Review, request: Request) -> None:
             review.bucket = survey_bucket(review.storage, places.final, places.latest, version)
             review.earlier = review.bucket.release.manifest
     for manifest in request.previous:
-        if not version or manifest.version != str(version):
+        if not manifest.version and not places.final:
+            _take_mixed_manifest(review, manifest)
+        elif not version or manifest.version != str(version):
             review.baselines += baselines_of(manifest)
         elif not places.final:
             review.earlier = manifest
@@ -101,11 +107,39 @@ def _survey(review: Review, request: Request) -> None:
             names = [*bucket.current, *(name for b in bucket.baselines for name in b.names)]
             others += [wheel.project for wheel in wheels_among(names)]
         versions = dict.fromkeys(sorted({*versions, *others}), version)
+    if review.earlier and not review.version:
+        versions = {d.project: d.version for d in dists_among(review.earlier.by_name)} | versions
     staged = [dist.file for dist in review.selection.dists]
     for role, index in places.indexes.items():
         with review.on_failure(rules.UNREADABLE, index.twine.url):
-            review.indexes[role] = survey_index(index, versions, staged)
+            review.indexes[role] = survey_index(index, versions, staged, review.bucket)
     review.baselines += [baseline for survey in review.surveys for baseline in survey.baselines]
+
+
+def _take_mixed_manifest(review: Review, manifest: Manifest) -> None:
+    """Use a manifest whose projects have different versions: add to it, if a file comes late."""
+    versions, dists = review.selection.versions, dists_among(manifest.by_name)
+    if not any(versions.get(dist.project) == dist.version for dist in dists):
+        review.baselines += baselines_of(manifest)
+        return
+    older = {d.file for d in dists if versions.get(d.project, d.version) != d.version}
+    replaced = [file for file in manifest.files if file.name in older]
+    kept = [file for file in manifest.files if file.name not in older]
+    review.baselines += baselines_of(manifest.model_copy(update={"files": replaced}))
+    review.earlier = manifest.model_copy(update={"files": kept})
+
+
+def _add_failures_known_elsewhere(review: Review, settings: Settings, request: Request) -> None:
+    """Give staged files this checkout's failed checks, and local files those in staging."""
+    receipts, staging = None, read_folders(settings, needs_staging=False)[0].staging
+    if request.local and review.storage and staging:
+        with suppress(TransferError):  # Publishing local files needs no right to read staging.
+            receipts = Receipts(review.storage, review.storage.files(staging))
+    for file in (file for file in review.files if file.name in review.contents.files):
+        staged = receipts.evidence(file.name, file.sha256) if receipts else None
+        for known in filter(None, (staged, request.evidence.get(file.sha256))):
+            for check in masked(known).checks_that("failed"):
+                file.evidence.note(check, "failed")
 
 
 def _describe_files(review: Review, workspace: Path, say: Say) -> None:

@@ -11,7 +11,9 @@ from packaging.version import Version
 from tfci.clib.members import BadArchive, open_entries
 from tfci.findings import Finding
 from tfci.release import rules
+from tfci.release.bucket.releases import Release
 from tfci.release.gate.table import Table
+from tfci.release.manifest import ManifestFile
 from tfci.release.targets import DistName, platforms_of
 
 
@@ -52,6 +54,14 @@ def check_archive_version(path: Path, versions: Collection[Version]) -> Iterator
         if match and match[1] not in wanted:
             reason = f"it holds {match[0]}, and the release is {', '.join(sorted(wanted))}"
             yield rules.ARCHIVE_VERSION.broken(path.name, reason)
+
+
+def check_left_over(archive: ManifestFile, earlier: Release) -> Iterator[Finding]:
+    """Find an archive left in staging by an earlier release. Its name has no version."""
+    published = earlier.files.get(archive.name)
+    if published and published.checksum == archive.checksum and not archive.commit:
+        reason = f"these are the bytes that {earlier.version} published, and no receipt is newer"
+        yield rules.ARCHIVE_VERSION.broken(archive.name, reason)
 
 
 def check_checkout_version(

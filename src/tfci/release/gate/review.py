@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from tfci.config.matrix import Cell
 from tfci.errors import TransferError
+from tfci.evidence import Evidence
 from tfci.findings import Finding, Rule, Waiver
 from tfci.release.bucket.storage import Storage
 from tfci.release.contents import Contents
@@ -29,6 +30,8 @@ class Request:
 
     local: LocalFiles | None
     """None to publish the staging folder."""
+    evidence: Mapping[str, Evidence]
+    """What this checkout knows of files, by sha256."""
     declared: Sequence[Cell]
     waivers: Collection[Waiver]
     overwrite: bool
@@ -60,6 +63,11 @@ class Review:
     """Every file of the version: the staged ones, and those of earlier runs."""
     commit: str | None = None
     table: list[Entry] = field(default_factory=list)
+
+    @property
+    def version(self) -> Version | None:
+        """The version of all the files, earlier runs' too, if they have just one."""
+        return None if self.earlier and not self.earlier.version else self.selection.version
 
     @property
     def surveys(self) -> list[BucketSurvey | IndexSurvey]:

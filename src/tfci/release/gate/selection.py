@@ -19,6 +19,8 @@ class Selection:
     """The files to publish."""
     versions: dict[str, Version] = field(default_factory=dict)
     """By project. Empty if the files disagree."""
+    superseded: list[Version] = field(default_factory=list)
+    """The published versions whose files lie beside these, and are left out."""
 
     @property
     def version(self) -> Version | None:
@@ -52,20 +54,21 @@ def select(
     for dist in sorted(dists, key=lambda dist: dist.version):
         by_version = groups.setdefault("" if one_version else dist.project, {})
         by_version.setdefault(str(dist.version), []).append(dist)
-    is_mixed = False
+    is_mixed, superseded = False, []
     for by_version in groups.values():
         for version in list(by_version)[:-1]:
             if are_published(by_version[version]):
                 old = {dist.file for dist in by_version.pop(version)}
                 kinds = {n: kind for n, kind in kinds.items() if not old & {n, attested_by(n)}}
                 findings.append(rules.SUPERSEDED.broken(version, "it is published, and left out"))
+                superseded.append(Version(version))
         if len(by_version) > 1:
             is_mixed = True
             for version, (first, *others) in by_version.items():
                 files = first.file + f" and {len(others)} more" * bool(others)
                 findings.append(rules.ONE_VERSION.broken(version, files))
     versions = {dist.project: dist.version for dist in dists if dist.file in kinds}
-    return Selection(kinds, {} if is_mixed else versions), findings
+    return Selection(kinds, {} if is_mixed else versions, superseded), findings
 
 
 def _check_name(name: str, kind: Kind | None) -> Iterator[Finding]:

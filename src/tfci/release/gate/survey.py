@@ -1,6 +1,6 @@
 """What the destinations hold before the release."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -86,7 +86,9 @@ def survey_bucket(
     in_latest = storage.files(latest) if latest else {}
     releases = Releases(storage, final)
     release, newer = releases.at(version), releases.newest_in(in_latest, version)
-    _ = release.manifest  # Read it now, so that a failure counts against this destination.
+    _ = (
+        release.unfinished_files
+    )  # Read them now, so that a failure counts against this destination.
     previous = next(releases.standing(version), None)
     needs_final = previous and previous.version.is_prerelease
     last_final = next(releases.standing(version, final=True), None) if needs_final else None
@@ -99,7 +101,10 @@ def survey_bucket(
 
 
 def survey_index(
-    index: Index, versions: Mapping[str, Version], staged: Collection[str]
+    index: Index,
+    versions: Mapping[str, Version],
+    staged: Collection[str],
+    bucket: BucketSurvey | None,
 ) -> IndexSurvey:
     """Read the page of each project in `versions`. `staged` names the files to publish."""
     pages = dict(zip(versions, each(index.page, versions), strict=True))
@@ -115,16 +120,22 @@ def survey_index(
     baselines = []
     for project in sorted({dist.project for dist in dists_among(staged)} & versions.keys()):
         earlier = [d for d in usable if d.project == project and d.version < versions[project]]
-        for version in _previous_and_last_final(dist.version for dist in earlier):
+        for version in _previous_and_last_final({dist.version for dist in earlier}, bucket):
             names = [dist.file for dist in earlier if dist.version == version]
             baselines.append(Baseline(version, names, download=download))
     return IndexSurvey(index, pages, published, hashes, current, baselines)
 
 
-def _previous_and_last_final(versions: Iterable[Version]) -> list[Version]:
-    newest_first = sorted(set(versions), reverse=True)
-    finals = [version for version in newest_first if not version.is_prerelease]
-    return list(dict.fromkeys([*newest_first[:1], *finals[:1]]))
+def _previous_and_last_final(versions: set[Version], bucket: BucketSurvey | None) -> list[Version]:
+    """Choose the versions to compare with, less those that the bucket rules out."""
+    found: list[Version] = []
+    for version in sorted(versions, reverse=True):
+        if (found and version.is_prerelease) or (bucket and bucket.releases.rules_out(version)):
+            continue
+        found.append(version)
+        if not version.is_prerelease:
+            break
+    return found
 
 
 def baselines_of(manifest: Manifest) -> Iterator[Baseline]:
