@@ -16,7 +16,8 @@ from urllib.parse import quote, unquote
 MASK = "***"
 _SECRET_NAME = re.compile(
     r"(TOKEN|PASSWORD|PASSWD|PASSPHRASE|SECRET|CREDENTIAL|API_?KEY)S?($|_)"
-    r"|(^|_)(PAT|PASS|CREDS|AUTH|COOKIE)(_\d+)?$|_(KEYS?|PWD)(_(\d+|BASE64|B64|JSON|PEM|DATA))?$",
+    r"|(^|_)(PAT|PASS|SSHPASS|PSW|JWT|CREDS|AUTH|AUTH_CONFIG|COOKIE)(_\d+)?$"
+    r"|_(KEYS?|PWD)(_(\d+|BASE64|B64|JSON|PEM|DATA))?$",
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|URL|URI|ENABLE|HELPER)$", re.IGNORECASE)

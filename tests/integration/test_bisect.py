@@ -111,7 +111,11 @@ def test_a_build_that_exits_38_goes_on_to_its_tests(checkout):
 
 @pytest.mark.parametrize(
     "ending",
-    ["exit 33", "echo 'gcc: fatal error: Killed signal terminated program cc1plus'; exit 1"],
+    [
+        "exit 33",
+        "echo 'gcc: fatal error: Killed signal terminated program cc1plus'; exit 1",
+        "echo 'gcc: fatal error: vfork: Resource temporarily unavailable'; exit 1",
+    ],
 )
 def test_this_machines_trouble_ends_the_search(checkout, ending):
     commits = history(checkout, "exit 0", ending, "exit 3")

@@ -8,7 +8,7 @@ import pytest
 import bash_fuzz
 from rig.bazel import commit, edit, git
 from rig.checkout import WHEEL as WHEEL_SCRIPT
-from rig.checkout import bazel_commands, steps_of
+from rig.checkout import Checkout, bazel_commands, steps_of
 from rig.command import start_tfci, wait_until
 from rig.gcs import gcs_server
 from rig.live import add_live_wheel_script
@@ -203,3 +203,72 @@ def test_a_forks_own_verification_runs_before_tfcis(checkout):
 def test_an_addition_that_cannot_take_effect_stops_the_run(checkout, script, command):
     checkout.write(f"ci/official/{script}", "echo fine\ndocker exec tf ./scan.sh\n")
     assert f"ci/official/{script}:2" in checkout.tfci(*command, code=66).stderr
+
+
+def test_a_live_script_is_executed_and_not_sourced(checkout):
+    checkout.script(
+        "pycpp.sh", "main() { tfrun bazel test //x; }\n(return 0 2>/dev/null) || main\n"
+    )
+    checkout.tfci("pycpp", env={"ON_TEST": "exit 3"}, code=3)
+
+
+def test_a_traced_script_computes_with_the_real_paths(tmp_path):
+    checkout = Checkout(tmp_path / "my [own] checkout", tmp_path / "tools")
+    body = """
+        cd ci; cd "$TFCI_GIT_DIR/ci/official"
+        if [[ $TFCI_OUTPUT_DIR == $TFCI_GIT_DIR/* ]]; then inside=yes; fi
+        act $(dirname $TFCI_OUTPUT_DIR)/tmp ${TFCI_OUTPUT_DIR}_old "$(basename "$TFCI_GIT_DIR")" $(pwd) $inside
+    """
+    checkout.script("pycpp.sh", body)
+    [step], root = steps_of(checkout.plan("pycpp")), checkout.root
+    paths = [f"{root}/tmp", f"{root}/build_output_old", root.name, f"{root}/ci/official"]
+    assert step["argv"] == ["act", *paths, "yes"]
+
+
+def test_a_forks_guards_and_chained_variables_are_not_dropped(checkout):
+    append(
+        checkout, SETUP, "V=6.1\nROCM=/opt/rocm-$V\nexport HIP=$ROCM/hip\n: ${JOBS:=4}\nset +e\n"
+    )
+    checkout.script("pycpp.sh", "false\necho got $HIP $JOBS\n")
+    assert "got /opt/rocm-6.1/hip 4" in checkout.tfci("pycpp").stdout
+    checkout.write(VERIFY, "cd $TFCI_OUTPUT_DIR\nif [[ $(ls *.whl) != *rocm* ]]; then exit 2; fi\n")
+    assert f"{VERIFY}:2: exit 2" in checkout.tfci("verify", code=66).stderr
+
+
+def test_any_sees_through_wrappers_and_child_scripts(checkout):
+    tools = checkout.root.parent / "tools"
+    for tool in ("gsutil", "gcloud"):
+        checkout.write(tools / tool, f'#!/bin/sh\necho "$@" >>{tools}/sent\n', 0o755)
+    checkout.write("child.sh", "#!/bin/sh\nbazel build //b && gsutil cp b gs://b/\n", 0o755)
+    body = """
+        timeout 9 gsutil cp a gs://b/
+        gcloud --project p alpha storage cp a gs://b/ --content-type text/plain
+        gsutil cp gs://b/wanted .
+        timeout 9 bazel test //a
+        ./child.sh
+    """
+    checkout.script("extra.sh", body)
+    checkout.tfci("any", "--script", "extra.sh")
+    assert (tools / "sent").read_text() == "cp gs://b/wanted .\n"
+    assert {call[-1] for call in checkout.bazel_calls()} == {"--remote_upload_local_results=false"}
+    assert len(checkout.bazel_calls()) == 2
+
+
+def test_a_command_that_fails_after_staging_reaches_the_receipt(checkout):
+    checkout.script("wheel.sh", f"{WHEEL_SCRIPT}    tfrun sh -c false\n")
+    with gcs_server() as gcs:
+        env = {**gcs.env, "TFCI": "here,linux_x86,no_docker,versions_upload"}
+        record = checkout.tfci("wheel", "--json", env=env, code=69).json
+        staged = record["outputs"][0]["staged_at"]
+        receipt = json.loads(max(gcs.files(staged).items())[1])
+        assert receipt["evidence"]["checks"]["command sh -c false"] == "failed"
+        checkout.tfci("stage", env=env, code=64)
+
+
+def test_a_secret_that_a_script_sets_is_masked(checkout):
+    checkout.write("login.sh", "export STORE_PASSWORD=open-sesame")
+    checkout.script(
+        "pycpp.sh", "source login.sh\ntfrun bazel test --test_arg=$STORE_PASSWORD //a\n"
+    )
+    assert "open-sesame" not in checkout.tfci("pycpp").output
+    assert "open-sesame" not in (checkout.output / "run.json").read_text()

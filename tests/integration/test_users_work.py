@@ -102,3 +102,31 @@ def test_no_result_replaces_an_input_or_another_result(tfci, tmp_path):
     }
     assert "would replace" in tfci("verify", env=env, code=64).stderr
     assert {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.whl")} == before
+
+
+def test_no_command_of_a_script_loses_the_users_bytes(checkout):
+    checkout.write("tracked.txt", "committed")
+    patch = "--- a/notes\n+++ b/notes\n@@ -1 +1 @@\n-mine 1\n+job\n"
+    checkout.write("fix.diff", f"{patch}--- /dev/null\n+++ b/added\n@@ -0,0 +1 @@\n+job\n")
+    body = """
+        patch -p1 -i fix.diff
+        bash -c "cp fix.diff tracked.txt"
+        tfrun bazel build //a
+        install fix.diff result -m 644
+        cp fix.diff dist/a.whl
+    """
+    checkout.script("pycpp.sh", body)
+    commit(checkout.root, "Fork it")
+    for number, name in enumerate(["notes", "tracked.txt", "result", "dist/a.whl"], 1):
+        checkout.write(name, f"mine {number}\n")
+    checkout.tfci("pycpp")
+    assert (checkout.root / "notes").read_text() == "mine 1\n"
+    assert not (checkout.root / "added").exists()
+    kept = {path.read_text() for path in (checkout.root / ".tfci/kept").iterdir()}
+    assert kept >= {"mine 2\n", "mine 3\n", "mine 4\n"}
+
+
+def test_a_refused_run_leaves_no_green_report(checkout):
+    checkout.tfci("pycpp")
+    checkout.tfci("pycpp", env={"TFCI_DOCKER_ENABLE": "maybe"}, code=65)
+    assert not [name for name in ("run.json", "junit.xml") if (checkout.output / name).exists()]

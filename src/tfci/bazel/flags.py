@@ -128,3 +128,13 @@ class CommandLine:
     def with_flags(self, *flags: str) -> "CommandLine":
         """Add flags where they override all the others, and every rc file."""
         return replace(self, words=(*self.words, *flags))
+
+
+def without_cache_writes(argv: Sequence[str]) -> list[str]:
+    """Add NO_CACHE_WRITES to a Bazel command behind a wrapper, as in `timeout 60 bazel test`."""
+    for start, word in enumerate(argv):
+        if re.fullmatch(r"(.*/)?bazel(isk)?", word):
+            command = CommandLine.parse(argv[start:])
+            if command.builds:
+                return [*argv[:start], *command.with_flags(NO_CACHE_WRITES).argv]
+    return list(argv)

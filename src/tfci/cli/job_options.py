@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfci.cli import options
+from tfci.errors import SettingsError, TraceError
 from tfci.jobs.table import Job
 
 if TYPE_CHECKING:
@@ -59,7 +60,14 @@ def job_options(command: Callable[..., None]) -> Callable[..., None]:
         if given.host and not given.dry_run:
             raise click.UsageError("--host only answers for another system. Add --dry-run.")
         options.limit_time(given.timeout)
-        command(given, **values)
+        try:
+            command(given, **values)
+        except (SettingsError, TraceError):
+            if not given.dry_run:
+                from tfci.runner.report_files import withdraw_green_reports
+
+                withdraw_green_reports(given.checkout)
+            raise
 
     return with_options
 

@@ -40,7 +40,7 @@ class BashRun:
         return reading[-1] if reading else ""
 
 
-def out_of_reach(descriptor: int) -> int:
+def _out_of_reach(descriptor: int) -> int:
     """Move a descriptor above the numbers that bash and shell scripts pick for themselves."""
     moved = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, 100)
     os.close(descriptor)
@@ -59,11 +59,10 @@ def run_bash(
     system: System,
     *,
     argv: Sequence[str] = ("bash",),
-    keep_open: Iterable[int] = (),
 ) -> BashRun:
     """Run `program` after prelude.bash, in the checkout's root, as if on `system`."""
     reader, writer = os.pipe()
-    writer = out_of_reach(writer)
+    writer = _out_of_reach(writer)
     uname, os_type = _IMITATIONS[system]
     imitation = (
         "__tfci_uname=" if system == this_system() else f"__tfci_uname={uname} OSTYPE={os_type}"
@@ -81,7 +80,7 @@ def run_bash(
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            pass_fds=(writer, *keep_open),
+            pass_fds=(writer,),
         )
     except FileNotFoundError:
         raise MachineError("There is no bash on PATH.", "Install bash 3.2 or later.") from None

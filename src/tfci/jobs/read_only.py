@@ -8,7 +8,7 @@ from pathlib import Path
 from tfci.config.checkout import env_names, find_root, split_list
 from tfci.config.load import Config, listed, load_config
 from tfci.machine import System
-from tfci.plan import Plan
+from tfci.plan import Plan, Step
 
 _STAND_INS = ("public_cache", "disk_cache")
 
@@ -45,4 +45,8 @@ def load_read_only(
 
 def read_only_plan(plan: Plan) -> Plan:
     """Drop what a script uploads without asking the settings, and keep Bazel from its cache."""
-    return replace(plan.with_steps(lambda step: [] if step.uploads else [step]), read_only=True)
+    return replace(plan.with_steps(without_upload), read_only=True)
+
+
+def without_upload(step: Step) -> list[Step]:
+    return [] if step.uploads else [step]

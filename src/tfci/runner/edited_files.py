@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from tfci import git, upstream
-from tfci.runner.sources import Sources
 
 
 def names_its_files(argv: Sequence[str]) -> bool:
@@ -14,24 +14,34 @@ def names_its_files(argv: Sequence[str]) -> bool:
     return Path(argv[0]).name in ("cp", "install", "ln", "mv", "sed")
 
 
-def files_named(argv: Sequence[str], cwd: Path, root: Path, sources: Sources) -> list[str]:
-    """List, from the root, the sources that the command may write. They need not exist yet."""
-    if not names_its_files(argv):
-        is_version_update = any(Path(upstream.UPDATE_VERSION).stem in word for word in argv)
-        return list(upstream.VERSION_FILES) if is_version_update else []
+def applies_a_patch(argv: Sequence[str]) -> bool:
+    return Path(argv[0]).name == "patch" or list(argv[:2]) == ["git", "apply"]
+
+
+def files_named(argv: Sequence[str], cwd: Path, root: Path) -> list[str]:
+    """List, from the root, the checkout's files that the command may write, existing or not."""
+    if any(Path(upstream.UPDATE_VERSION).stem in word for word in argv[:2]):
+        return list(upstream.VERSION_FILES)
+    written = _patched(argv, cwd) if applies_a_patch(argv) else _written(argv, cwd)
     # A command may replace a link, or write through it.
-    paths = {
-        p
-        for path in _written(argv, cwd)
-        for p in (path.parent.resolve() / path.name, path.resolve())
-    }
+    paths = {p for path in written for p in (path.parent.resolve() / path.name, path.resolve())}
     inside = (path for path in paths if path.is_relative_to(root) and not os.path.isdir(path))  # noqa: PTH112
-    return sources.only_sources(str(path.relative_to(root)) for path in inside)
+    return [str(path.relative_to(root)) for path in inside]
+
+
+def _patched(argv: Sequence[str], cwd: Path) -> Iterator[Path]:
+    """Yield the files that the patches among the arguments name, with and without `a/` or `b/`."""
+    for patch in filter(os.path.isfile, (cwd / word.removeprefix("--input=") for word in argv[1:])):
+        yield patch  # It may also be the file to patch.
+        for name in re.findall(rb"(?m)^(?:---|\+\+\+) ([^\t\r\n\0]{1,255})", patch.read_bytes()):
+            yield from (cwd / os.fsdecode(n) for n in (name, name.partition(b"/")[2]))
 
 
 def _written(argv: Sequence[str], cwd: Path) -> Iterator[Path]:
     program = Path(argv[0]).name
-    words = [re.sub(r"^--target-directory=", "", word) for word in argv[1:]]
+    valued = ("-m", "-o", "-g", "-S", "--mode", "--owner", "--group", "--suffix")
+    given = (word for before, word in pairwise(argv) if before not in valued)
+    words = [word.removeprefix("--target-directory=") for word in given]
     operands = [cwd / word for word in words if word and not word.startswith("-")]
     if program == "sed":
         yield from filter(os.path.isfile, operands)

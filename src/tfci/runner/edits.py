@@ -60,16 +60,30 @@ class Edits:
             with suppress(FileNotFoundError):
                 shutil.copymode(self._root / name, self._original(name))
 
+    def save_originals(self, names: Collection[str]) -> None:
+        """Store these files' bytes, so that `restore` keeps them if the files have changed."""
+        if new := set(names) - self._left.keys():
+            self._folder.mkdir(mode=0o700, exist_ok=True)
+            for name in new:
+                self._keep_original(name)
+                self._left[name] = _state_of(self._original(name))
+            self._save()
+
     @contextmanager
     def watching(
-        self, named: Collection[str], may_edit: Callable[[str], bool] | None = None
+        self,
+        named: Collection[str],
+        may_edit: Callable[[str], bool] | None = None,
+        *,
+        new_files: bool = False,
     ) -> Iterator[None]:
-        """Note what the block does to the `named` files, and to tracked ones that `may_edit`."""
+        """Note what the block does to the `named` files, and to tracked ones that `may_edit`.
+
+        With `new_files`, also note the untracked files that it creates.
+        """
         modified = set(filter(may_edit, git.modified(self._root))) if may_edit else set()
-        self._folder.mkdir(mode=0o700, exist_ok=True)
-        for name in {*named, *modified} - self._left.keys():
-            self._keep_original(name)
-            self._left[name] = _state_of(self._original(name))
+        untracked = set(git.untracked(self._root)) if new_files else None
+        self.save_originals({*named, *modified})
         self._left.update(dict.fromkeys(named, _UNKNOWN))
         self._save()
         try:
@@ -78,12 +92,29 @@ class Edits:
             with cleaning_up():
                 if may_edit:
                     modified.update(filter(may_edit, git.modified(self._root)))
+                if untracked is not None:
+                    created = set(filter(may_edit, set(git.untracked(self._root)) - untracked))
+                    self._left = dict.fromkeys(created, _UNKNOWN) | self._left
+                    modified |= created
                 self._note_changes({*named, *modified})
 
+    @contextmanager
+    def keeping(self, paths: Collection[Path], warn: Callable[[str], None]) -> Iterator[None]:
+        """Keep a copy of each of these files that the block replaces for good."""
+        states = {path: _state_of(path) for path in paths}
+        copies = {path: self._keep(path, shutil.copy) for path in paths}
+        try:
+            yield
+        finally:
+            for path, copy in copies.items():
+                if _state_of(path) != states[path]:
+                    warn(f"The job replaced {path}. Its earlier bytes are in {copy}.")
+
     def originals(self) -> dict[str, bytes]:
-        """Return the earlier bytes of each edited file."""
+        """Return the earlier bytes of each file that the job has edited."""
         paths = {name: self._original(name) for name in self._left}
-        return {name: path.read_bytes() if path.exists() else b"" for name, path in paths.items()}
+        edited = {name: path for name, path in paths.items() if self._left[name] != _state_of(path)}
+        return {name: path.read_bytes() if path.exists() else b"" for name, path in edited.items()}
 
     def accept(self) -> None:
         """Let the edits stand."""
@@ -139,13 +170,13 @@ class Edits:
             with suppress(PermissionError):  # Only root can, and only root needs to.
                 os.lchown(original, path.lstat().st_uid, path.lstat().st_gid)
 
-    def _keep(self, path: Path) -> Path:
+    def _keep(self, path: Path, copy: Callable[[Path, Path], object] = _duplicate) -> Path:
         """Keep a file's present bytes for good, where only this user can read them."""
         folder = self._root / STATE / "kept"
         folder.mkdir(mode=0o700, exist_ok=True)
         kept = folder / f"{path.name}.{'link' if path.is_symlink() else sha256(path)[:12]}"
         kept.unlink(missing_ok=True)
-        _duplicate(path, kept)
+        copy(path, kept)
         return kept
 
     def _note_changes(self, names: set[str]) -> None:

@@ -13,7 +13,7 @@ from tfci.files import sha256, write_atomically
 from tfci.run_record import Record
 
 JOB_CHECK = "job"
-"""Passes when the job that built a file gets through everything before its staging."""
+"""Passes when the job that built a file gets through everything but its last uploads."""
 VERIFY_CHECK = "verify"
 _FILE = STATE / "outputs.json"
 _FORMAT_1_FILE = STATE / "ledger.json"

@@ -1,14 +1,18 @@
 """Writing a run's log, record and reports into a folder that may hold the user's files too."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from tfci import run_record
+from tfci.config.checkout import find_root
+from tfci.errors import TfciError
 from tfci.files import write_atomically
 from tfci.report import junit, page
 from tfci.run_record import Record
 from tfci.runner import log
 from tfci.runner.inventory import inventory_of
 from tfci.runner.outputs import Outputs
+from tfci.runner.state import locked
 
 _JUNIT, _PAGE = "junit.xml", "index.html"
 _RESULTSTORE = "Bazel_Test_and_Build_Results/sponge_log.xml"
@@ -35,6 +39,19 @@ def withdraw_reports(root: Path, folder: Path) -> None:
         for path in (folder / name, _spare(folder / name)):
             if _is_report(path, root):
                 path.unlink()
+
+
+def withdraw_green_reports(checkout: str | None) -> None:
+    """Remove the last run's reports if it passed, so that they cannot stand for a refused run.
+
+    The refused run's settings may be unreadable, so the folder is that of the newest record.
+    """
+    root = find_root(checkout)
+    records = [p for p in inventory_of(root).files if p.name == run_record.FILE_NAME and p.exists()]
+    if last := max(records, key=lambda path: path.stat().st_mtime_ns, default=None):
+        with suppress(TfciError, OSError), locked(root):
+            if run_record.parse_record(last.read_bytes(), last).status == "passed":
+                withdraw_reports(root, last.parent)
 
 
 def claim_log(outputs: Outputs) -> Path:

@@ -11,7 +11,7 @@ from tfci.bazel.flags import NO_CACHE_WRITES
 from tfci.config.load import Config
 from tfci.errors import CheckError, TfciError, TimeLimitError
 from tfci.machine import cleaning_up
-from tfci.plan import Phase, Plan, Stage
+from tfci.plan import Plan, Stage
 from tfci.run_record import Record, StageResult
 from tfci.runner import preflight, resume
 from tfci.runner.context import Context
@@ -108,8 +108,9 @@ def _run_stages(context: Context, earlier: resume.Checkpoint | None) -> None:
             earlier = None
         if result.resumed:
             continue
-        if all(later.phase == Phase.STAGE for later in plan.stages[number:]):
-            # Every test is behind, so after a failed transfer `tfci stage` may finish the job.
+        remaining = (step for later in plan.stages[number:] for step in later.steps)
+        if all(step.uploads or isinstance(step, kinds.Print) for step in remaining):
+            # Only uploads are left, so after a failed transfer `tfci stage` may finish the job.
             run.outputs.note_built(JOB_CHECK, "passed")
         try:
             with run.stage(stage.name):

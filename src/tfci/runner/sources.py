@@ -25,10 +25,11 @@ class Sources:
         folders = (os.path.relpath(output_dir, root), STATE, ".git", upstream.WHEEL_TEST_FOLDER)
         self._made_by_jobs = (*(f"{folder}/" for folder in folders), "bazel-", "MODULE.bazel.lock")
 
+    def is_source(self, name: str) -> bool:
+        return not name.startswith(self._made_by_jobs) and "__pycache__/" not in name
+
     def only_sources(self, names: Iterable[str]) -> list[str]:
-        return [
-            n for n in names if not n.startswith(self._made_by_jobs) and "__pycache__/" not in n
-        ]
+        return list(filter(self.is_source, names))
 
     def all_files(self) -> list[str]:
         listed = git.paths(self._root, "ls-files", "--cached", "--others", "--exclude-standard")
@@ -55,7 +56,7 @@ class Sources:
     def _walk(self) -> Iterator[str]:
         for folder, subfolders, files in os.walk(self._root):
             prefix = "" if folder == str(self._root) else f"{Path(folder).relative_to(self._root)}/"
-            subfolders[:] = [name for name in subfolders if self.only_sources([f"{prefix}{name}/"])]
+            subfolders[:] = [name for name in subfolders if self.is_source(f"{prefix}{name}/")]
             yield from (prefix + file for file in files)
 
 

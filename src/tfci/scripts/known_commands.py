@@ -1,7 +1,8 @@
 """What tfci does in place of each script that it stands in for, as the commands that it covers.
 
 Each line is a pattern for one command, with quotes and braces removed, `$()` for a substitution,
-and `$local` for a variable that the script sets for its own use. Recheck when upstream changes.
+and `$local` for a variable that the script sets for its own use. An `exit` inside an `if` is followed
+by that test, and a `which` whose output is captured by `in $()`. Recheck when upstream changes.
 """
 
 _STAGING = r"(gsutil( -m)?|gcloud storage)"
@@ -30,7 +31,7 @@ KNOWN_COMMANDS = {
         (tfrun|_tfrun_exec)\(\)|docker exec tf \$@
     """,
     "setup_macos.sh": r"""
-        alias (realpath=grealpath|stat=gstat)|shopt -s expand_aliases|exit 1
+        alias (realpath=grealpath|stat=gstat)|shopt -s expand_aliases|exit 1 if .*grealpath.*
         (export TEST_TMPDIR=|mkdir -p )\$TFCI_MACOS_\S+|cp -r \$TFCI_MACOS_\S+ \$TFCI_MACOS_\S+
         (sudo wget .*|chmod \+x) /usr/local/bin/bazel.*
         (pyenv|brew|command -v) .*|rm -rf \$PYENV_ROOT|git clone \S+ \$PYENV_ROOT|python --version
@@ -44,7 +45,7 @@ KNOWN_COMMANDS = {
     """,
     "generate_index_html.sh": r"> \$1",
     "rename_and_verify_wheels.sh": rf"""
-        cd \$TFCI_OUTPUT_DIR|ls( -\w+)? \*\.whl|exit [02]
+        cd \$TFCI_OUTPUT_DIR|ls( -\w+)? \*\.whl|exit 0|exit 2 if .*-size.*
         (mkdir -p|xargs mv -t) \$TFCI_OUTPUT_DIR/extra_wheels|xargs rm
         python3 -m auditwheel repair --plat \$TFCI_WHL_AUDIT_PLAT --wheel-dir \. \*\.whl
         (find|\$TFCI_FIND_BIN) \. -iname \*\.whl -size \+\$TFCI_WHL_SIZE_LIMIT
@@ -55,7 +56,7 @@ KNOWN_COMMANDS = {
         \[\[ -d \$local \]\]|export LD_LIBRARY_PATH=\$local:\$LD_LIBRARY_PATH\S*
     """,
     "any.sh": r"""
-        cd \$\(\)(/\.\.)*/?|export TFCI=(\$\(\)|\$TFCI,\$TF_ANY_EXTRA_ENV)|\$TF_ANY_SCRIPT|exit 1
+        cd \$\(\)(/\.\.)*/?|export TFCI=(\$\(\)|\$TFCI,\$TF_ANY_EXTRA_ENV)|\$TF_ANY_SCRIPT|exit 1 if .*TF_ANY_.*
         source \S*/utilities/setup\.sh|tfrun bazel .*\$TF_ANY_TARGETS
     """,
     "bisect.sh": r"""
@@ -72,7 +73,7 @@ KNOWN_COMMANDS = {
     "upload.sh": rf"""
         source \S*/utilities/(setup|get_versions)\.sh|{_VERSION_UPDATE}
         export TF_VER_FULL=\$\(\)|tfrun bazel run \S+:calculate_full_version .*
-        (mkdir -p|ls) \$local|exit 1
+        (mkdir -p|ls) \$local|exit 1 if \[\[ -z .*
         {_STAGING} (rsync|cp)( -[dr]| --recursive| --delete-unmatched\S+)*( \$(local|TFCI_ARTIFACT_\w+_URI)){{2}}
         gcloud auth activate-service-account --key-file=\$TFCI_ARTIFACT_FINAL_GCS_SA_PATH
         pip install( --upgrade| twine| keyring| keyrings\.google-artifactregistry-auth)+
@@ -81,7 +82,8 @@ KNOWN_COMMANDS = {
 }
 
 HARMLESS = r"""
-    (echo|printf|set|sleep|true|:|break|continue|local|uname|basename|dirname|realpath|which|mktemp)( .*)?
+    (?!.*\$\w+:[=?])(echo|printf(?! -v)|set|sleep|true|:|break|continue|local|uname|basename|dirname|realpath|mktemp)( .*)?
+    which \S+ in \$\(\)
     cat|uniq|sort|wc -l|tr .*|(head|tail) -n ?\+?\d+|awk( -F\S+)? \{print \$\w+\}|sed s[/!].*[/!]g?
 """
 """Commands that only print or compute, in any of the scripts."""

@@ -62,14 +62,19 @@ class LiveFolder:
     def command_for(self, argv: list[str], cwd: Path) -> list[str]:
         """Return the command line that runs a script, under its own name."""
         copy = self.copy_of(argv[0], cwd)
-        return ["bash", "-c", f'source {shlex.quote(str(copy))} "$@"', *argv]
+        # With `source`, a script that asks whether it is sourced would skip its `main`.
+        program = f'__tfci_main={shlex.quote(str(copy))}; eval "$(<"$__tfci_main")"'
+        return ["bash", "-c", program, *argv]
 
     def last_failed_place(self, code: int) -> str | None:
         """Return the file and line of the last command that failed, if it had this status."""
         note = self._folder / "failed"
         text = note.read_text(errors="replace") if note.exists() else ""
-        found = re.search(rf"(?m)^{code} (.+):(\d+)\n\Z", text)
-        return f"{self._names[found[1]]}:{found[2]}" if found and found[1] in self._names else None
+        found = re.search(rf"(?m)^{code} (.*?)\t(.*):(\d+)\n\Z", text)
+        if not found or found[3] == "1":  # Line 1 is the `eval` that runs the whole script.
+            return None
+        name = self._names.get(found[2]) or self._names.get(found[1])
+        return f"{name}:{found[3]}" if name else None
 
     def copy_of(self, name: str, cwd: Path) -> Path:
         """Write what bash is to source in place of the file `name`."""
@@ -84,7 +89,7 @@ class LiveFolder:
             is_the_shells = 'declare -F -- "$1" >/dev/null || enable -- "$1" 2>/dev/null'
             run = f'if {is_the_shells}; then "$@"; else {run}; fi'
         failed = shlex.quote(str(self._folder / "failed"))
-        note = f'echo "$? ${{BASH_SOURCE-}}:$LINENO" >>{failed}'
+        note = f'echo "$? ${{__tfci_main-}}\t${{BASH_SOURCE-}}:$LINENO" >>{failed}'
         return "; ".join([
             setup_options(self._config),
             f"cd {shlex.quote(str(self._config.root))}",

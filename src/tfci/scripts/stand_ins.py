@@ -73,21 +73,24 @@ def setup_additions(config: Config) -> bytes:
     movable = {s for s in added if s.start_byte > loaded and not _NEEDS_ITS_PLACE.search(_code(s))}
     stuck = [change for change in changes if _top_level(change.node) not in movable]
     _stop_for(upstream.SETUP, stuck, config)
+    # From the last to the first, so that a variable brings along those that its value reads.
+    for statement in reversed(statements):
+        name = name_of(statement) if statement.type == "variable_assignment" else "TFCI"
+        if not name.startswith("TFCI") and any(name in _code(other) for other in movable):
+            movable.add(statement)
     text = ""
-    for statement in statements:
-        is_read = statement.type == "variable_assignment" and any(
-            name_of(statement) in _code(other) for other in movable if other != statement
-        )
-        if statement in movable or (is_read and not name_of(statement).startswith("TFCI")):
-            text += "\n" * (line_of(statement) - 1 - text.count("\n")) + text_of(statement) + "\n"
+    for statement in filter(movable.__contains__, statements):
+        text += "\n" * (line_of(statement) - 1 - text.count("\n")) + text_of(statement) + "\n"
     return text.encode(errors="surrogateescape")
 
 
 def setup_options(config: Config) -> str:
     """Return the `set` command for what setup.sh leaves on, less its tracing and `-u`."""
     path = config.root / upstream.SETUP
-    has_pipefail = not path.is_file() or re.search(rb"(?m)^set .*o pipefail", read_script(path))
-    return "set -ae -o pipefail" if has_pipefail else "set -ae"
+    text = read_script(path) if path.is_file() else b"set -eo pipefail"
+    errexit = [b"-", *re.findall(rb"(?m)^set ([-+])(?:[a-z]*e|o errexit)", text)][-1]
+    pipefail = [b"+", *re.findall(rb"(?m)^set .*?([-+])[a-z]*o pipefail", text)][-1]
+    return f"set -a {errexit.decode()}e {pipefail.decode()}o pipefail"
 
 
 def require_same_settings(place: str, variables: Mapping[str, str], config: Config) -> None:
@@ -182,7 +185,8 @@ def _form(node: Node, own: set[str]) -> str | None:
     parent = node.parent
     match node.type:
         case "command" | "declaration_command" | "unset_command" | "ERROR":
-            return " ".join(_spelled(child, own) for child in node.children) or text_of(node)
+            words = " ".join(_spelled(child, own) for child in node.children) or text_of(node)
+            return words + _setting_of(node, words)
         case "function_definition":
             return f"{name_of(node)}()"
         case "variable_assignment" if parent and parent.type not in (
@@ -202,6 +206,14 @@ def _form(node: Node, own: set[str]) -> str | None:
             is_assertion = parent and parent.type in ("program", "do_group", "compound_statement")
             return _spelled(node, own) if reads_others or reads_files or is_assertion else None
     return None
+
+
+def _setting_of(node: Node, words: str) -> str:
+    """Describe the surroundings of a command whose effect depends on them."""
+    around = {above.type: above for above in reversed(list(ancestors(node)))}
+    if re.fullmatch(r"exit [1-9]\d*", words) and "if_statement" in around:
+        return f" if {_unquoted(text_of(around['if_statement'].children[1]))}"
+    return " in $()" if words.startswith("which ") and "command_substitution" in around else ""
 
 
 def _spelled(node: Node, own: set[str]) -> str:

@@ -1,5 +1,6 @@
 # The functions that a script calls once plain.py has rewritten it. Must work in bash 3.2.
-# Given: prelude.bash; $__tfci_tfrun_runs_in; __tfci_load, which sets $__tfci_text to a file's text.
+# Given: prelude.bash; $__tfci_tfrun_runs_in; $__tfci_root and $__tfci_masked_root; and __tfci_load,
+# which sets $__tfci_text to a file's text.
 
 __tfci_steps=0 __tfci_at=0:1 __tfci_functions=' ' __tfci_mode=step __tfci_path=$PATH
 
@@ -24,6 +25,14 @@ __tfci_refuse_patterns() {
 __tfci_define() {
   ! builtin enable -- "$1" 2>/dev/null || __tfci_stop "a function that replaces the builtin \`$1\`"
   __tfci_functions+="$1 "
+}
+
+# Changes to the real folder, and leaves $PWD masked as trace.py masks the checkout's root.
+__tfci_cd() {
+  local __tfci_to=$1
+  [[ $1 != "$__tfci_masked_root"* ]] || __tfci_to=$__tfci_root${1#"$__tfci_masked_root"}
+  builtin cd "$__tfci_to" || return
+  [[ $PWD != "$__tfci_root"* ]] || PWD=$__tfci_masked_root${PWD#"$__tfci_root"}
 }
 
 __tfci_source() {
@@ -87,9 +96,14 @@ __tfci_builtin() {
       ;;
     cd)
       ((!__tfci_steps)) || __tfci_stop "\`cd\` to a folder that an earlier command may have made"
-      "$@"
+      [[ $# == 2 && $2 != -* ]] || __tfci_stop "\`cd\` with options"
+      __tfci_cd "$2"
       ;;
-    true | false | : | pwd) "$@" ;;
+    pwd)
+      [[ $# == 1 || $__tfci_root == "$__tfci_masked_root" ]] || __tfci_stop "\`pwd\` with options"
+      if [[ $__tfci_mode != pure ]]; then __tfci_report print "$PWD"; elif (($# > 1)); then "$@"; else echo "$PWD"; fi
+      ;;
+    true | false | :) "$@" ;;
     *) __tfci_stop "the builtin \`$1\`" ;;
   esac
 }

@@ -3,14 +3,13 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from tfci import upstream
-from tfci.config.bash import out_of_reach, run_bash, variables_in
+from tfci.config.bash import run_bash, variables_in
 from tfci.config.load import Config
 from tfci.environment import difference
 from tfci.plan import Command, Print
@@ -19,8 +18,6 @@ from tfci.scripts.stand_ins import require_same_settings, setup_additions, setup
 from tfci.scripts.syntax import read_script
 
 _TRACER = Path(__file__).with_name("trace.bash")
-# The scripts leave paths unquoted, so they are traced with names that hold no space.
-_OUTPUT_PLACEHOLDER = "/tfci-output-folder"
 _LONGEST_PROGRAM = 100_000  # Linux takes at most 128 KiB in one argument.
 _PATTERN_CHARACTER = re.compile(r"[*?[]")
 
@@ -64,20 +61,16 @@ class _Tracer:
     def run(self) -> Trace | None:
         """Trace once. Return None if the script sources a file that has only now been read."""
         config = self._config
-        with _plain_root(config.root) as (root, descriptors):
-            real = {_OUTPUT_PLACEHOLDER: str(config.output_dir), root: str(config.root)}
-            plain = {path: alias for alias, path in real.items()}
-            variables = {"TFCI_FIND_BIN": config.settings.find_bin, **config.variables}
-            variables.update({n: _swap(value, plain) for n, value in config.tfci_variables.items()})
-            program = self._program(root)
-            if len(os.fsencode(program)) > _LONGEST_PROGRAM:
-                return Trace(stop=(self._place("0:1"), "more text than can be traced"))
-            run = run_bash(
-                program, config.root, variables, config.host, argv=self._argv, keep_open=descriptors
-            )
+        masks = {str(folder): _masked(str(folder)) for folder in (config.root, config.output_dir)}
+        variables = {"TFCI_FIND_BIN": config.settings.find_bin, **config.variables}
+        variables.update({n: _swap(value, masks) for n, value in config.tfci_variables.items()})
+        program = self._program(masks[str(config.root)])
+        if len(os.fsencode(program)) > _LONGEST_PROGRAM:
+            return Trace(stop=(self._place("0:1"), "more text than can be traced"))
+        run = run_bash(program, config.root, variables, config.host, argv=self._argv)
         result, exports, shadow = Trace(), [], []
         for kind, *raw in run.reports:
-            fields = [_swap(text, real) for text in raw]
+            fields = list(map(_unmasked, raw))
             if kind == "exports":
                 exports.append(variables_in(fields))
             elif kind == "shadow":
@@ -122,7 +115,7 @@ class _Tracer:
             if self._keys[2:3] == [str(self._config.root / upstream.WINDOWS_HELPERS)]
             else ""
         )
-        setup = f"{setup_options(self._config)}; cd {root} 2>/dev/null || :; __tfci_has_tfrun=1"
+        setup = f"{setup_options(self._config)}; __tfci_cd {root}; __tfci_has_tfrun=1"
         texts[1] = "\n".join([setup, helpers, texts[1]])
         names = [self._argv[0], f"./{upstream.SETUP}", *self._keys[2:]]
         cases = (
@@ -131,7 +124,7 @@ class _Tracer:
         )
         lines = [
             "shopt -s extglob",
-            f"cd {root} 2>/dev/null",
+            f"__tfci_root={shlex.quote(str(self._config.root))} __tfci_masked_root={root}",
             self._config.shell_state,
             f"__tfci_tfrun_runs_in={'container' if self._config.settings.in_container else 'host'}",
             *(f"__tfci_file_{number}={shlex.quote(name)}" for number, name in enumerate(names)),
@@ -139,6 +132,7 @@ class _Tracer:
             *cases,
             '*) __tfci_report load "$__tfci_at" "$1"; exit ;; esac; export -n __tfci_text; }',
             f"builtin source {shlex.quote(str(_TRACER))}",
+            f"__tfci_cd {root}",
             "__tfci_report_exports exports",
             f'__tfci_load {shlex.quote(self._keys[0])}; eval "$__tfci_text"',
         ]
@@ -169,17 +163,17 @@ def _mixes_quoting(argv: list[str], shadow: list[str]) -> bool:
     )
 
 
-@contextmanager
-def _plain_root(root: Path) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """Yield a space-free name for the root, by which the script can still read the checkout."""
-    if re.fullmatch(r"[\w./+-]+", str(root)):
-        yield str(root), ()
-        return
-    descriptor = out_of_reach(os.open(root, os.O_RDONLY))
-    try:
-        yield f"/dev/fd/{descriptor}", (descriptor,)
-    finally:
-        os.close(descriptor)
+def _masked(path: str) -> str:
+    """Spell a path with no character that bash splits at or expands. `__tfci_cd` undoes this.
+
+    The scripts leave paths unquoted. Every other character stays, so that `dirname`, `basename` and
+    comparisons still give the right answer.
+    """
+    return re.sub(r"[^\w./+\x80-\U0010ffff-]", lambda match: f"Xtfci{ord(match[0]):02x}", path)
+
+
+def _unmasked(text: str) -> str:
+    return re.sub(r"Xtfci([0-9a-f]{2})", lambda match: chr(int(match[1], 16)), text)
 
 
 def _swap(text: str, replacements: Mapping[str, str]) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tfci import common_steps, upstream
+from tfci import common_steps, masking, upstream
 from tfci.config.load import Config
 from tfci.plan import Bats, Bazel, CollectWheels, Command, Ref, StageFiles, Step, Upload
 from tfci.scripts import stand_ins, uploads
@@ -23,6 +23,8 @@ _LISTING_TOOLS = re.compile(r"(\S*/)?(find(\.exe)?|ls|sort|head|tail|awk|cut)")
 
 def translate(command: Command, config: Config) -> list[Step]:
     """Return the steps for a command. Its `env` and `cwd` are the script's own at that point."""
+    masking.learn({name: value for name, value in command.env.items() if value})
+    masking.learn_arguments(command.argv)
     settings = {name: value for name, value in command.env.items() if name.startswith("TFCI_")}
     if command.where == "container":
         # `docker exec` starts each command afresh, whatever the script has changed.

@@ -3,17 +3,19 @@
 import os
 import re
 import stat
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tfci import git, plan, upstream
 from tfci.bazel.exit_codes import BAZELISK_ERROR
+from tfci.bazel.flags import without_cache_writes
 from tfci.errors import PassedThrough, StepError, TfciError
 from tfci.machine import Finished, capture
 from tfci.run_record import Invocation
 from tfci.runner import log
 from tfci.runner.context import Context
-from tfci.runner.edited_files import files_named, names_its_files
+from tfci.runner.edited_files import applies_a_patch, files_named, names_its_files
 from tfci.runner.inventory import Stamp, stamp_of
 from tfci.trouble import OUT_OF_MEMORY, machine_trouble
 
@@ -24,14 +26,16 @@ _KILLED = 137
 
 def run_command(step: plan.Command, context: Context) -> None:
     argv = expanded_argv(step, context)
+    if context.plan.read_only:
+        argv = without_cache_writes(argv)
     if step.note:
         context.session.warn(step.note)
-    # A command that runs after a file is built, and before it is staged, is one of its checks.
+    # A command that runs after a file is built is one of its checks. A live script may ignore a
+    # command's failure, so there only the script's own result counts.
     outputs, check = context.outputs, f"command {step.describe()}"
-    phase = context.session.current_stage.phase
-    is_check = outputs.checks.origin and phase not in (plan.Phase.STAGE, plan.Phase.SCRIPT)
+    is_check = outputs.checks.origin and not context.caller
     try:
-        with _undone_later(step, argv, context):
+        with _protecting_files(step, argv, context):
             run_program(step, argv, context)
     except TfciError as error:
         if is_check and error.blame == "code":
@@ -89,23 +93,37 @@ def failure_of(step: plan.Program, done: Finished, *, passes_code: bool) -> Tfci
     return error
 
 
-def _undone_later(
-    step: plan.Command, argv: list[str], context: Context
-) -> AbstractContextManager[None]:
+@contextmanager
+def _protecting_files(step: plan.Command, argv: list[str], context: Context) -> Iterator[None]:
+    """Arrange that the command's edits are undone, and that no byte of the user's is lost."""
     if not step.edits_sources:
-        return nullcontext()
+        keep_uncommitted_work(context)
+        yield
+        return
     context.sources_at_start.result()  # It must not see the job's own edits.
+    root, sources, inventory = context.root, context.sources, context.outputs.inventory
     argv = argv[argv[0] == "sudo" :]
+    named = files_named(argv, step.cwd or root, root)
+    undone = sources.only_sources(named)
     if not names_its_files(argv):
         # These commands take a moment, so what git then shows as changed is their work.
-        named = files_named(argv, context.root, context.root, context.sources)
-        return context.edits.watching(
-            named, lambda name: bool(context.sources.only_sources([name]))
-        )
-    named = files_named(argv, step.cwd or context.root, context.root, context.sources)
-    if context.bazel_commands and named:  # From here on, a copy to an untracked file is a result.
-        named = list(set(git.paths(context.root, "ls-files")).intersection(named))
-    return context.edits.watching(named)
+        with context.edits.watching(undone, sources.is_source, new_files=applies_a_patch(argv)):
+            yield
+        return
+    if context.bazel_commands and undone:  # From here on, a copy to an untracked file is a result.
+        undone = list(set(git.paths(root, "ls-files")).intersection(undone))
+    results = {root / name: stamp_of(root / name) for name in set(named) - set(undone)}
+    users = [path for path, stamp in results.items() if stamp and not inventory.owns(path)]
+    with context.edits.watching(undone), context.edits.keeping(users, context.session.warn):
+        yield
+    # Otherwise each run would keep a copy of the result of the run before.
+    written = (path for path, stamp in results.items() if stamp_of(path) not in (None, stamp))
+    context.outputs.register(*(p for p in written if sources.is_source(str(p.relative_to(root)))))
+
+
+def keep_uncommitted_work(context: Context) -> None:
+    """Save the user's modified files before a program that may overwrite them unseen."""
+    context.edits.save_originals(context.sources_at_start.result().modified)
 
 
 class OutputWatcher:

@@ -13,6 +13,10 @@ def run_step(step: plan.Step, context: Context) -> None:
     if not isinstance(step, plan.Print):
         context.session.run_log.say(f"+ {step.describe()}")
     match step:
+        case plan.Command() if _needs_guarding(step, context):
+            from tfci.runner.steps import live
+
+            live.run_guarded(step, context, run_step)
         case plan.Command():
             commands.run_command(step, context)
         case plan.Print():
@@ -51,3 +55,8 @@ def run_step(step: plan.Step, context: Context) -> None:
             checks.lint(step, context)
         case _:
             assert_never(step)
+
+
+def _needs_guarding(step: plan.Command, context: Context) -> bool:
+    is_unseen = step.where == "host" and not step.edits_sources and not context.caller
+    return context.plan.read_only and is_unseen

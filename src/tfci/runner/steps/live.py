@@ -17,15 +17,24 @@ from tfci.config.bash import variables_in
 from tfci.config.checkout import SCRATCH
 from tfci.environment import difference
 from tfci.errors import PassedThrough, TfciError, from_os_error
+from tfci.jobs.read_only import without_upload
 from tfci.machine import Finished, cleaning_up
 from tfci.runner.caller import Caller
 from tfci.runner.context import Context
 from tfci.runner.inventory import JOB_CHECK
-from tfci.runner.steps.commands import OutputWatcher, failure_of, note_links, runnable
+from tfci.runner.steps.commands import (
+    OutputWatcher,
+    failure_of,
+    keep_uncommitted_work,
+    note_links,
+    run_command,
+    runnable,
+)
 from tfci.scripts.live import SERVED, LiveFolder
 from tfci.scripts.recipe import child_script, sources_setup
 from tfci.scripts.stand_ins import require_same_settings
 from tfci.scripts.translate import translate
+from tfci.scripts.uploads import TOOLS
 
 RunStep = Callable[[plan.Step, Context], None]
 
@@ -54,13 +63,27 @@ def _run_live(step: plan.Live, context: Context, run_step: RunStep) -> None:
 
 
 def _run_script(step: plan.Script, context: Context, run_step: RunStep) -> None:
-    """Run a user's own program. Only its Bazel commands are served, to keep them from the cache."""
-    live = plan.Live.like(step, place="", construct="")
-    with _serving(live, context, run_step) as server, context.session.run_log.out_of_the_way():
-        for name in filter(shutil.which, ("bazel", "bazelisk")):
-            server.files.add_shim(name)
+    """Run a user's own program, which never uploads."""
+    with _guarding(step, context, run_step) as server, context.session.run_log.out_of_the_way():
         done = server.run(runnable(list(step.argv), context.root))
     server.raise_for(done)
+
+
+def run_guarded(step: plan.Command, context: Context, run_step: RunStep) -> None:
+    """Run a read-only plan's command, which may start Bazel or an upload where tfci cannot see."""
+    with _guarding(step, context, run_step) as server:
+        path = f"{server.files.shims}{os.pathsep}{step.env.get('PATH') or os.environ['PATH']}"
+        run_command(replace(step, env={**step.env, "PATH": path}), context)
+
+
+@contextmanager
+def _guarding(step: plan.Program, context: Context, run_step: RunStep) -> Iterator["_Server"]:
+    """Serve a program's Bazel commands, to keep them from the cache, and skip its uploads."""
+    live = plan.Live.like(step, place="", construct="", changes=(without_upload,))
+    with _serving(live, context, run_step) as server:
+        for name in filter(shutil.which, ("bazel", "bazelisk", *TOOLS)):
+            server.files.add_shim(name)
+        yield server
 
 
 class _Server:
@@ -84,7 +107,7 @@ class _Server:
         context = self._context
         variables = {"PATH": f"{self.files.shims}{os.pathsep}{os.environ['PATH']}"}
         variables["TFCI_FIND_BIN"] = context.config.settings.find_bin
-        context.sources_at_start.result()  # It must not see the job's own edits.
+        keep_uncommitted_work(context)
         self._watch_redirections()
         done = context.machines.host.run(
             argv,
