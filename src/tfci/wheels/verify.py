@@ -25,6 +25,7 @@ from tfci.wheels.repair.fast_path import repair_wheel
 from tfci.wheels.scan import Scan, scan_archive
 from tfci.wheels.size import excess, measure
 from tfci.wheels.stopwatch import Stopwatch
+from tfci.wheels.threads import thread_pool
 from tfci.wheels.wheel_set import Wheel, WheelSet, is_for_any_platform, platform_of, runs_on
 from tfci.wheels.zip.archive import open_archive
 
@@ -137,13 +138,14 @@ def _prepare(
             else:
                 shipped, scan = _repair(wheel, folder, options, place)
     shipped = shipped or Path(shutil.copyfile(wheel, folder / wheel.name))
-    with checks.check("inspect"):
+    with checks.check("inspect"), thread_pool(1) as pool:
+        digest = pool.submit(sha256, shipped)
         inspection = inspect_wheel(shipped, scan)
         findings = judge(shipped.name, inspection.findings, options.waivers, place.show)
     if options.size_limit is not None:
         with checks.check("size"):
             _check_size(shipped, options.size_limit, place.log)
-    return Verified(wheel, shipped, sha256(shipped), inspection, findings, checks)
+    return Verified(wheel, shipped, digest.result(), inspection, findings, checks)
 
 
 def _can_repair(wheel: Path, here: Platform, options: VerifyOptions) -> bool:
