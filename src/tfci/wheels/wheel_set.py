@@ -1,7 +1,7 @@
 """The wheels of one build: which machine and Python each is for, and which need each other."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -24,7 +24,7 @@ from tfci.wheels.platforms import Platform, architecture, platforms_of
 from tfci.wheels.record import find_dist_info, read_required
 from tfci.wheels.zip.archive import open_archive
 
-_MINORS = range(8, 21)
+_MINORS, _PATCHES = range(8, 21), range(40)
 _SERIES = [f"3.{minor}{flag}" for flag in ("", "t") for minor in _MINORS]
 _DESCRIBE_MACHINE = "echo machine: $(uname -sm); ldd --version 2>&1"
 
@@ -49,10 +49,24 @@ class Wheel:
         return [series for series in _SERIES if pairs & _tags_of(series)]
 
     def allows(self, python: Python) -> bool:
+        return python.series in self.series and python.version in self._requires_python
+
+    def pythons(self, order: Iterable[str], machine: Machine) -> Iterator[Python]:
+        """Yield the machine's Pythons of these series that the wheel allows."""
+        # Looking for a Python runs several commands, so pass over a series that cannot qualify.
+        allowed = self._requires_python
+        possible = (
+            series
+            for series in order
+            if any(f"{series.removesuffix('t')}.{patch}" in allowed for patch in _PATCHES)
+        )
+        return filter(self.allows, pythons_among(possible, machine))
+
+    @property
+    def _requires_python(self) -> SpecifierSet:
         with suppress(InvalidSpecifier):  # Inspection reports it.
-            if python.version not in SpecifierSet(self.metadata.get("requires_python", "")):
-                return False
-        return python.series in self.series
+            return SpecifierSet(self.metadata.get("requires_python", ""))
+        return SpecifierSet()
 
     def requirements(self, python: Python, extra: str = "") -> Iterator[Requirement]:
         for line in self.metadata.get("requires_dist", []):
@@ -136,7 +150,7 @@ class WheelSet:
         order = wheel.series[::-1]
         order.sort(key=lambda series: (series != own, series.endswith("t")))
         fallback = None
-        for python in filter(wheel.allows, pythons_among(order, self.machine)):
+        for python in wheel.pythons(order, self.machine):
             if not self.lacking_sibling(wheel, python):
                 return python
             fallback = fallback or python
@@ -156,7 +170,7 @@ class WheelSet:
         usual = [s for s in wheel.series if not s.endswith("t")] or wheel.series
         ends = set()
         for order in (usual, usual[::-1]):
-            for python in filter(wheel.allows, pythons_among(order, self.machine)):
+            for python in wheel.pythons(order, self.machine):
                 if not self.lacking_sibling(wheel, python):
                     ends.add(python)
                     break
