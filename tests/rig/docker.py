@@ -1,4 +1,4 @@
-"""A real Docker engine of the tests' own, and images made without a registry."""
+"""Real Docker and Podman engines of the tests' own, and images made without a registry."""
 
 import io
 import os
@@ -22,16 +22,12 @@ _BASE = {"etc/passwd": b"root:x:0:0::/root:/bin/bash\n", "etc/group": b"root:x:0
 
 
 class Engine:
-    def __init__(self, folder):
-        self.socket = folder / "docker.sock"
-        self.variables = {
-            "DOCKER_HOST": f"unix://{self.socket}",
-            "DOCKER_CONFIG": folder / "client",
-        }
+    def __init__(self, client, variables):
+        self.client, self.variables = client, variables
 
     def docker(self, *args, check=True, **options):
         done = subprocess.run(
-            ["docker", *args], env=environment(self.variables), capture_output=True, **options
+            [self.client, *args], env=environment(self.variables), capture_output=True, **options
         )
         assert not (check and done.returncode), done.stderr
         return done.stdout.decode().strip()
@@ -97,17 +93,57 @@ def _import_tools_image(engine):
     engine.import_image(TOOLS_IMAGE, files, ("bin", "lib", "lib64"), changes)
 
 
+def path_without(folder, *names):
+    """Return a PATH that has every program of this one but these."""
+    folder.mkdir()
+    programs = {p.name: p for f in reversed(os.get_exec_path()) for p in Path(f).glob("*")}
+    for name in programs.keys() - set(names):
+        (folder / name).symlink_to(programs[name])
+    return str(folder)
+
+
+@contextmanager
+def podman_engine():
+    """Podman with a store of its own, on a PATH that has no `docker`."""
+    folder = Path(tempfile.mkdtemp(prefix="podman-"))
+    (folder / "storage.conf").write_text(
+        f'[storage]\ndriver="vfs"\ngraphroot="{folder}/data"\nrunroot="{folder}/run"\n'
+        f'rootless_storage_path="{folder}/data"\n'
+    )
+    (folder / "containers.conf").write_text(
+        "[containers]\ndefault_ulimits=[]\n"
+        f'[engine]\ncgroup_manager="cgroupfs"\nevents_logger="none"\ntmp_dir="{folder}/tmp"\n'
+        f'[network]\nnetwork_config_dir="{folder}/networks"\n'
+    )
+    variables = {
+        "CONTAINERS_CONF": folder / "containers.conf",
+        "CONTAINERS_STORAGE_CONF": folder / "storage.conf",
+        "PATH": path_without(folder / "bin", "docker"),
+    }
+    engine = Engine(require("podman"), variables)
+    try:
+        engine.import_image(BARE_IMAGE, bare_files())
+        _import_tools_image(engine)
+        yield engine
+    finally:
+        engine.docker("rm", "--all", "--force", "--time=0", check=False)
+        subprocess.run([*AS_ROOT, "rm", "-rf", folder])
+
+
 @contextmanager
 def docker_engine():
     # A socket's path must be short, which pytest's folders are not.
     folder = Path(tempfile.mkdtemp(prefix="dockerd-"))
     folder.chmod(0o755)
-    engine = Engine(folder)
+    socket = folder / "docker.sock"
+    engine = Engine(
+        "docker", {"DOCKER_HOST": f"unix://{socket}", "DOCKER_CONFIG": folder / "client"}
+    )
     (folder / "daemon.json").write_text("{}")
     argv = [
         *AS_ROOT, "env", f"PATH={os.environ['PATH']}:/usr/sbin:/sbin", require("dockerd"),
         f"--config-file={folder}/daemon.json", f"--data-root={folder}/data",
-        f"--exec-root={folder}/run", f"--pidfile={folder}/pid", f"--host=unix://{engine.socket}",
+        f"--exec-root={folder}/run", f"--pidfile={folder}/pid", f"--host=unix://{socket}",
         "--bridge=none", "--iptables=false", "--ip6tables=false", "--ip-forward=false",
         "--ip-masq=false",
     ]  # fmt: skip
@@ -116,11 +152,11 @@ def docker_engine():
 
     def answers():
         assert daemon.poll() is None, (folder / "log").read_text()
-        return engine.socket.exists() and "Server" in engine.docker("version", check=False)
+        return socket.exists() and "Server" in engine.docker("version", check=False)
 
     try:
         wait_until(answers, "dockerd")
-        subprocess.run([*AS_ROOT, "chmod", "666", engine.socket], check=True)
+        subprocess.run([*AS_ROOT, "chmod", "666", socket], check=True)
         engine.import_image(BARE_IMAGE, bare_files())
         _import_tools_image(engine)
         yield engine

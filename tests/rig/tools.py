@@ -23,7 +23,9 @@ DEBIAN_PACKAGES = {
     "chromium": "chromium",
     "docker-registry": "docker-registry",
     "dockerd": "docker.io",
+    "newuidmap": "uidmap",
     "nginx": "nginx-light",
+    "podman": "podman",
     "strip": "binutils",
 }
 

@@ -10,10 +10,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfci.config.checkout import STATE
-from tfci.docker.engine import CACHE, HOME, container_name, inspect
+from tfci.docker.engine import (
+    CACHE,
+    HOME,
+    client,
+    container_name,
+    engine_error,
+    inspect,
+    secrets_by_name,
+)
 from tfci.errors import ContainerError
 from tfci.machine import Argv, Changes, Finished, Host, Sink, capture
 
+_ENGINE_FAILED = 125
 _VARIABLES = "TFCI_CONTAINER_VARIABLES"
 _OOM_KILLS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 
@@ -49,7 +58,7 @@ class Container:
         self._steps = root / STATE / "steps"
         self._steps.mkdir(exist_ok=True)
         answer = capture(
-            ["docker", "exec", "-u", "0", self.name, "bash", "-c", _SET_UP, "-", self._steps]
+            [client(), "exec", "-u", "0", self.name, "bash", "-c", _SET_UP, "-", self._steps]
         )
         if answer.returncode:
             raise ContainerError(
@@ -75,7 +84,7 @@ class Container:
             f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
             for name, value in {**self._variables, **(env or {})}.items()
         )
-        argv = ["docker", "exec", "-u", self._user, "-w", str(cwd or self._root), "-e", _VARIABLES]
+        argv = [client(), "exec", "-u", self._user, "-w", str(cwd or self._root), "-e", _VARIABLES]
         return argv, {_VARIABLES: "\n".join(lines)}
 
     def interactive(self, command: Sequence[str], *, tty: bool) -> tuple[list[str], dict[str, str]]:
@@ -104,11 +113,11 @@ class Container:
                 group = group or group_file.read_text().strip()
             self._signal(group, number)
 
-        client, variables = self._exec(cwd, env)
+        start, variables = self._exec(cwd, env)
         step: Argv = ["setsid", "-w", "bash", "-c", _STEP, "tfci", group_file, *argv]
         try:
             done = self._host.run(
-                [*client, *self._options, self.name, *step],
+                [*start, *self._options, self.name, *step],
                 env=variables,
                 sink=sink,
                 cancel=cancel,
@@ -127,10 +136,10 @@ class Container:
     def _signal(self, group: str, number: int) -> None:
         if group.isdigit():
             kill = f"kill -{int(number)} -- -{group}"
-            capture(["docker", "exec", "-u", "0", self.name, "bash", "-c", kill], timeout=20)
+            capture([client(), "exec", "-u", "0", self.name, "bash", "-c", kill], timeout=20)
 
     def _explain(self, done: Finished, *, cut_short: bool) -> None:
-        counters = capture(["docker", "exec", self.name, "bash", "-c", f"{_OOM_KILLS}; true"])
+        counters = capture([client(), "exec", self.name, "bash", "-c", f"{_OOM_KILLS}; true"])
         state = (inspect("container", self.name) or {}).get("State", {})
         alive = state.get("Running") and counters.returncode == 0
         if _count_oom_kills(counters.stdout) > self._oom_kills or (
@@ -146,9 +155,27 @@ class Container:
             )
         if cut_short:
             raise ContainerError(
-                f"`docker exec` ended before its command did: {done.output[-300:].strip()}",
+                f"`{client()} exec` ended before its command did: {done.output[-300:].strip()}",
                 "Check the engine, then run again.",
             )
+
+
+class Throwaway:
+    """Runs each command in a new container of an image, to ask what the image holds."""
+
+    is_host = False
+
+    def __init__(self, root: Path, image: str, arguments: Sequence[str]) -> None:
+        self._root, self._image = root, image
+        self._arguments, self._secrets = secrets_by_name(arguments)
+
+    def run(self, argv: Argv, **_: object) -> Finished:
+        options = [*self._arguments, "--rm", "--pull=never", "--entrypoint=bash"]
+        command: Argv = [client(), "run", *options, self._image, "-c", '"$@"', "tfci", *argv]
+        done = Host().run(command, cwd=self._root, env=self._secrets)
+        if done.code == _ENGINE_FAILED:
+            raise engine_error(done.output)
+        return done
 
 
 def _count_oom_kills(counters: str) -> int:

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,17 @@ ENGINE_VARIABLES = (
     "DOCKER_CONFIG",
     "DOCKER_CERT_PATH",
     "DOCKER_TLS_VERIFY",
+    "CONTAINER_CONNECTION",
+    "CONTAINER_HOST",
+    "CONTAINERS_CONF",
+    "CONTAINERS_STORAGE_CONF",
 )
 _LABEL = "tfci.spec"
+
+
+def client() -> str:
+    """Return `docker`, or `podman` where that is the only one. They take the same commands."""
+    return "podman" if not shutil.which("docker") and shutil.which("podman") else "docker"
 
 
 def container_name(root: Path) -> str:
@@ -39,13 +49,13 @@ def engine_error(complaint: str) -> ContainerError:
         fix = "Join the docker group (`sudo usermod -aG docker $USER`) and log in again."
     elif "buildx" in complaint:
         fix = "Install Docker's buildx plugin, or export DOCKER_BUILDKIT=0."
-    elif "no such image" in complaint.lower():
+    elif re.search("no such image|image not known", complaint, re.IGNORECASE):
         fix = "Check TFCI_DOCKER_IMAGE, and pull it or set TFCI_DOCKER_PULL_ENABLE=1."
-    return ContainerError(f"Docker failed: {complaint.strip()}", fix)
+    return ContainerError(f"{client().title()} failed: {complaint.strip()}", fix)
 
 
 def docker(*arguments: str) -> str:
-    done = capture(["docker", *arguments])
+    done = capture([client(), *arguments])
     if done.returncode:
         raise engine_error(done.stderr or done.stdout)
     return done.stdout
@@ -66,7 +76,7 @@ def _own_container(name: str) -> Any:
     if found and _LABEL not in (found["Config"]["Labels"] or {}):
         raise ContainerError(
             f"A container named {name} exists, and tfci did not make it.",
-            f"Move it out of the way: `docker rename {name} OTHER`.",
+            f"Move it out of the way: `{client()} rename {name} OTHER`.",
         )
     return found
 
@@ -95,7 +105,7 @@ def _shared_folders(root: Path, output_dir: Path) -> list[Path]:
     return [root, *(folder for folder in outside if not folder.is_relative_to(root))]
 
 
-def _by_name(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def secrets_by_name(arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     """Turn each `-e SECRET=value` into `-e SECRET`, with its value for the client's environment."""
     shown, values, last = [], {}, ""
     for word in arguments:
@@ -134,9 +144,11 @@ def ensure_container(
     mounts = [_mount("bind", folder, folder) for folder in folders]
     if not any(re.search(f"[:=]{CACHE}/?([:,]|$)", word) for word in arguments):
         mounts.append(_mount("volume", name, CACHE))
-    shown, values = _by_name(arguments)
+    shown, values = secrets_by_name(arguments)
     own = ["--name", name, "--label", f"{_LABEL}={digest}", "--workdir", str(root), *mounts]
-    done = host.run(["docker", "run", *shown, *own, "-itd", image_id, "bash"], cwd=root, env=values)
+    # The idle bash ignores SIGTERM, which Podman would wait ten seconds on before each removal.
+    own.append("--stop-signal=SIGKILL")
+    done = host.run([client(), "run", *shown, *own, "-itd", image_id, "bash"], cwd=root, env=values)
     if done.code:
         raise engine_error(done.output)
     return "replaced, as its image or arguments changed" if found else "started"

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tenacity import Retrying, retry_if_result, stop_after_attempt, wait_exponential
 
-from tfci.docker.engine import docker, engine_error
+from tfci.docker.engine import client, docker, engine_error
 from tfci.errors import ContainerError, UsageError
 from tfci.files import replacing
 from tfci.machine import Changes, Finished, Host, Sink
@@ -28,6 +28,10 @@ _MANIFEST_TYPES = (
 def run_docker(argv: Sequence[str], root: Path, sink: Sink, env: Changes | None = None) -> None:
     """Run a pull, build or push. Transfers get four tries, unless the registry said no."""
 
+    argv = [client(), *argv[1:]]
+    if argv[:3] == ["podman", "build", "--cache-from"]:
+        del argv[2:4]  # Podman's option takes a repository of cached layers, and refuses an image.
+
     def is_transient(done: Finished) -> bool:
         return done.code != 0 and not _FINAL_ANSWER.search(done.output)
 
@@ -40,7 +44,7 @@ def run_docker(argv: Sequence[str], root: Path, sink: Sink, env: Changes | None 
     )(Host().run, argv, cwd=root, env=env, sink=sink)
     if done.code:
         last_words = "\n".join(done.output.strip().splitlines()[-3:])
-        raise engine_error(f"`docker {argv[1]}` exited {done.code}.\n{last_words}")
+        raise engine_error(f"`{argv[0]} {argv[1]}` exited {done.code}.\n{last_words}")
 
 
 def split_reference(image: str) -> tuple[str, str]:
@@ -59,7 +63,8 @@ def local_image(image: str) -> tuple[str, str]:
     digests = [
         digest for name, digest in pairs if repository.endswith(name) or name.endswith(repository)
     ]
-    return found["Id"], wanted if wanted in digests else next(iter(digests), found["Id"])
+    identity = "sha256:" + found["Id"].removeprefix("sha256:")  # Podman leaves the prefix out.
+    return identity, wanted if wanted in digests else next(iter(digests), identity)
 
 
 def resolve_digest(image: str, sink: Sink) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-TOOLS = ("gsutil", "gcloud", "twine", "docker")
+TOOLS = ("gsutil", "gcloud", "twine", "docker", "podman")
 _ONLY_READS = {"cat", "check", "du", "hash", "help", "list", "describe", "ls", "stat", "version"}
 _COPIES = {"cp", "rsync"}
 
@@ -19,7 +19,7 @@ def may_upload(argv: Sequence[str]) -> bool:
     if re.fullmatch(r"python[\d.]*", program) and words[:2] == ["-m", "twine"]:
         program, words = "twine", words[2:]
     operands = [word for word in words if not word.startswith("-")]
-    if program == "docker":
+    if program in ("docker", "podman"):
         return "push" in operands[:2] or "--push" in words
     if program == "gcloud" and operands[:1] not in (["storage"], ["artifacts"]):
         return False
