@@ -74,16 +74,19 @@ def _locate(name: str, root: Path) -> Path | None:
 
 def env_files(names: list[str], root: Path) -> list[EnvFile]:
     """Return the files to source, defaults first."""
-    defaults = [EnvFile(DEFAULT_ENV, envs_folder(root) / DEFAULT_ENV)]
-    if not has_own_envs(root):
-        defaults.append(EnvFile(PROJECT_FILE, root / PROJECT_FILE))
-    files = [file for file in defaults if file.path.is_file()]
+    listed = []
     for name in names:
         path = _locate(name, root)
         if not path:
             raise unknown_env(name, root)
-        files.append(EnvFile(name, path))
-    return files
+        listed.append(EnvFile(name, path))
+    defaults = [EnvFile(DEFAULT_ENV, envs_folder(root) / DEFAULT_ENV)]
+    if not has_own_envs(root):
+        # The Python env is read twice: for the project's file to see, and then to override it.
+        pythons = [file.path for file in listed if file.path in _BUILT_IN_ENVS.glob("py3*")]
+        defaults += [EnvFile("the Python env", path) for path in pythons[-1:]]
+        defaults.append(EnvFile(PROJECT_FILE, root / PROJECT_FILE))
+    return [*(file for file in defaults if file.path.is_file()), *listed]
 
 
 def unknown_env(name: str, root: Path) -> SettingsError:
