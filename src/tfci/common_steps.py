@@ -1,6 +1,6 @@
 """The steps that settings alone decide, which jobs and translated scripts share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfci.bazel.flags import with_separator
@@ -9,10 +9,15 @@ from tfci.config.matrix import builds_for_gpu
 from tfci.config.settings import Settings, variable_of
 from tfci.environment import inherited
 from tfci.errors import SettingsError
-from tfci.plan import Bazel, Docker, Ref, StageFiles, StartContainer, Verify, Where
+from tfci.plan import Bazel, CheckPython, Docker, Ref, StageFiles, StartContainer, Verify, Where
 from tfci.upstream import INSTALLER_VARIABLES
 from tfci.waivers import read_waivers
 from tfci.wheels.options import VerifyOptions
+
+_PRINT_PYTHON = (
+    "import sys, sysconfig; print('Bazel runs Python %d.%d.%d' % sys.version_info[:3]"
+    " + 't' * bool(sysconfig.get_config_var('Py_GIL_DISABLED')))"
+)
 
 
 def where(settings: Settings) -> Where:
@@ -35,6 +40,14 @@ def bazel(config: Config, verb: str, *arguments: str) -> Bazel:
         where=where(settings),
         env=installer_variables(config),
     )
+
+
+def check_python(settings: Settings, python: str, flags: Sequence[str]) -> Iterator[CheckPython]:
+    """Check the effect of rules_python's flags, which a toolchain is free to ignore."""
+    if settings.bazel_rules_python:
+        program = f"{settings.bazel_rules_python}//python/bin:python"
+        argv = ("bazel", *settings.bazel_bazelrc_args, "run", *flags, program, "--")
+        yield CheckPython(argv=(*argv, "-c", _PRINT_PYTHON), python=python, where=where(settings))
 
 
 def installer_variables(config: Config) -> dict[str, str]:

@@ -203,6 +203,38 @@ class UpdateLock(Program):
 
 @final
 @dataclass(frozen=True, kw_only=True)
+class CheckPython(Program):
+    """Asks Bazel to run its Python, which must be the one that the job is for."""
+
+    kind = "check-python"
+    phase = Phase.CHECK
+    python: str
+
+    def describe(self) -> str:
+        return f"check that rules_python runs Python {self.python}"
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
+class Package(Program):
+    """A project's own command that makes wheels, which are then collected."""
+
+    kind = "package"
+    phase = Phase.BUILD
+    python: str
+    flags: tuple[str, ...] = ()
+    """Bazel flags that the command is given after the common ones."""
+
+    def describe(self) -> str:
+        flags = f", with {shlex.join(map(mask, self.flags))}" if self.flags else ""
+        return f"{super().describe()}{flags}, and copy its wheels to the output folder"
+
+    def as_json(self) -> dict[str, Any]:
+        return super().as_json() | {"flags": list(map(mask, self.flags))}
+
+
+@final
+@dataclass(frozen=True, kw_only=True)
 class Script(Program):
     """A user's own script, whose exit code becomes tfci's."""
 
@@ -266,6 +298,8 @@ class CollectWheels(BaseStep):
     folder: str = "bazel-bin"
     """Where to look for new files if Bazel's events name none."""
     pattern: str = "*.whl"
+    python: str = ""
+    """The Python that each wheel must be for, if any."""
     instead_of: Command | None = field(default=None, repr=False)
     """The script's own copy, which runs if tfci has seen no build."""
 
@@ -365,7 +399,7 @@ class Lint(BaseStep):
 Step = (
     Command | Print | Live | Script | Bazel | UpdateLock | Bats | Docker | Upload | StartContainer
     | CollectWheels | CollectArchives | Verify | Retag | CheckArchives | StageFiles | CheckCase
-    | Lint
+    | Lint | CheckPython | Package
 )  # fmt: skip
 """Every kind of step that a plan may hold. mypy insists that the runner handles each."""
 
@@ -425,6 +459,10 @@ class Plan:
         def add(step: Step) -> list[Step]:
             if isinstance(step, Bazel) and step.phase in (Phase.BUILD, Phase.TEST):
                 return [step.with_flags(*flags)]
+            if isinstance(step, CheckPython):
+                return [replace(step, argv=Bazel.like(step).with_flags(*flags).argv)]
+            if isinstance(step, Package):
+                return [replace(step, flags=(*step.flags, *flags))]
             return [step]
 
         return self.with_steps(add)

@@ -11,7 +11,7 @@ import pytest
 from rig.bazel import ENVS, Demo, git, write
 from rig.checkout import Checkout
 from rig.command import TFCI, environment, free_port, start_tfci, wait_until
-from rig.docker import BARE_IMAGE, TOOLS_IMAGE, tools_arguments
+from rig.docker import BARE_IMAGE, TOOLS_IMAGE, podman_engine, tools_arguments
 from rig.live import add_live_wheel_script
 from rig.servers import registry
 from tfci.docker.engine import container_name
@@ -232,12 +232,60 @@ def test_doctor_names_the_engine_the_image_and_the_gpu_runtime(contained, tmp_pa
         checks = contained.tfci("doctor", "--json", env=env, code=None).json["checks"]
         return [check["name"] for check in checks if check["status"] == "error" and check["fix"]]
 
-    assert errors() == []
+    assert errors() == ["python"]
+    assert (
+        errors(
+            TFCI="here,linux_x86", TFCI_DOCKER_IMAGE=TOOLS_IMAGE, TFCI_DOCKER_ARGS=tools_arguments()
+        )
+        == []
+    )
+    assert errors(TFCI_DOCKER_ARGS="--network=none --no-such-option") == ["container"]
     assert errors(DOCKER_HOST=f"unix://{tmp_path}/none.sock") == ["engine"]
     assert errors(TFCI_DOCKER_IMAGE="absent", TFCI_DOCKER_ARGS="--gpus all") == [
         "image",
         "GPU runtime",
     ]
+
+
+def test_an_old_patchelf_in_the_image_is_found_by_doctor_and_before_the_build(contained, tmp_path):
+    old = write(tmp_path / "patchelf", "#!/bin/sh\necho patchelf 0.10\n", 0o755)
+    contained.variables |= {
+        "TFCI": "here,linux_x86",
+        "TFCI_DOCKER_IMAGE": TOOLS_IMAGE,
+        "TFCI_DOCKER_ARGS": f"{tools_arguments()} -v {old}:/opt/bin/patchelf:ro",
+        "TFCI_WHL_AUDIT_ENABLE": "1",
+        "TFCI_WHL_AUDIT_PLAT": "manylinux_2_28_x86_64",
+    }
+    cause = "0.10 found. auditwheel repair requires patchelf >= 0.14"
+    assert cause in contained.tfci("doctor", code=67).stdout
+    record = contained.tfci("wheel", "--json", code=67).json
+    assert cause in record["failure"]["cause"]
+    assert (record["failure"]["blame"], record["invocations"]) == ("setup", [])
+
+
+def test_podman_serves_where_there_is_no_docker(tmp_path):
+    with podman_engine() as podman:
+        contained = contain(Checkout(tmp_path / "checkout", tmp_path / "tools"), podman)
+        contained.write("image/Dockerfile", f"FROM {BARE_IMAGE}\nENV BUILT=yes\n")
+        built = {
+            "TFCI_DOCKER_IMAGE": "localhost/built:v1",
+            "TFCI_DOCKER_REBUILD_ENABLE": "1",
+            "TFCI_DOCKER_REBUILD_ARGS": "--pull-never image",
+        }
+        said = step(contained, "ls /run/.containerenv; echo built=$BUILT; exit 3", 69, **built)
+        assert "built=yes" in said and "digest: sha256:" in said and "No such" not in said
+
+        contained.variables |= {
+            "TFCI_DOCKER_IMAGE": TOOLS_IMAGE,
+            "TFCI_DOCKER_ARGS": tools_arguments(),
+        }
+        assert "engine: Podman " in contained.tfci("doctor", "-e", "here,linux_x86").stdout
+        run = start_step(contained, "sleep 605")
+        run.send_signal(signal.SIGINT)
+        assert "Container replaced" in run.communicate(timeout=20)[0]
+        assert "sleep 605" not in podman.docker("top", container_name(contained.root))
+        contained.tfci("clean", "--caches")
+        assert (podman.containers(), podman.docker("volume", "ls", "--quiet")) == ([], "")
 
 
 def test_images_are_built_pushed_pulled_and_pinned(contained, engine, tmp_path):

@@ -6,6 +6,7 @@ import shutil
 import sysconfig
 import time
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import platformdirs
@@ -25,11 +26,24 @@ def tools_folder() -> Path:
     return cache_folder() / f"bazel-{BAZEL_VERSION}" / "commands"
 
 
-def with_own_tools(variables: Mapping[str, str]) -> dict[str, str]:
-    """Let commands that PATH lacks be found among tfci's own."""
+def pinned_version(root: Path) -> str:
+    """Return the version that .bazelversion asks for, or "" if there is none."""
+    pin = root / ".bazelversion"
+    return (pin.read_text("utf-8-sig", "replace").split() or [""])[0] if pin.is_file() else ""
+
+
+def satisfies(version: str, pinned: str) -> bool:
+    """Whether a Bazel is the pinned one. Bazelisk's `7.x` and `7.*` stand for any Bazel 7."""
+    return fnmatchcase(version, pinned.replace(".x", ".*"))
+
+
+def with_own_tools(variables: Mapping[str, str], root: Path) -> dict[str, str]:
+    """Let commands that PATH lacks be found among tfci's own, and Bazel only if it is pinned."""
     path = variables.get("PATH", os.defpath)
-    spares = {"bazel": tools_folder(), "buildifier": tools_folder()}
-    spares["ruff"] = Path(sysconfig.get_path("scripts"))
+    spares = {"ruff": Path(sysconfig.get_path("scripts"))}
+    # The two share a folder, so buildifier would bring tfci's Bazel with it.
+    if shutil.which("bazel", path=path) or satisfies(BAZEL_VERSION, pinned_version(root)):
+        spares = {"bazel": tools_folder(), "buildifier": tools_folder(), **spares}
     for program, folder in spares.items():
         if not shutil.which(program, path=path) and (folder / program).exists():
             path += f"{os.pathsep}{folder}"

@@ -30,7 +30,7 @@ def examine(name: str, config: Config) -> list[Answer]:
     if job == UPLOAD:
         checks.append(partial(_upload_source, config))
     if plan.has(StartContainer):
-        checks.append(partial(health.engine, config))
+        checks.append(partial(_engine, plan, config))
     if plan.has(Bazel, "host"):
         checks.append(lambda: [health.bazel_version(config.root)])
     builds = [s.command for s in plan.steps() if isinstance(s, Bazel) and s.command.builds]
@@ -41,6 +41,12 @@ def examine(name: str, config: Config) -> list[Answer]:
     with job_environment(config), ThreadPoolExecutor(len(checks)) as pool:
         groups = pool.map(lambda check: list(check()), checks)
         return [answer for group in groups for answer in group]
+
+
+def _engine(plan: Plan, config: Config) -> list[Answer]:
+    answers = list(health.engine(config))
+    works = all(answer.status == "ok" for answer in answers)
+    return [*answers, *(preflight.image_answers(plan, config) if works else ())]
 
 
 def _upload_source(config: Config) -> list[Answer]:

@@ -60,7 +60,7 @@ def worktree(root: Path, commit: str) -> Iterator[Path]:
                 with environment.applied({**os.environ, **engine}):
                     remove_container(copy, with_cache=False)
             elif any(copy.glob("bazel-*")):
-                Host(with_own_tools(os.environ)).run(["bazel", "shutdown"], cwd=copy)
+                Host(with_own_tools(os.environ, copy)).run(["bazel", "shutdown"], cwd=copy)
         with cleaning_up():
             _remove(root, top)
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfci.config import mistakes
-from tfci.config.checkout import env_files, find_root, split_list
+from tfci.config import mistakes, rules_python
+from tfci.config.checkout import env_files, find_root, has_own_envs, split_list
 from tfci.config.settings import PREFIX, Settings, parse_settings
 from tfci.config.sourcing import source_files
 from tfci.environment import inherited, without_git_location
@@ -15,6 +15,8 @@ from tfci.masking import add_facts, mask_variable
 from tfci.upstream import INSTALLER_VARIABLES
 
 EXPORTED = "environment"
+_RULES_PYTHON = "TFCI_BAZEL_RULES_PYTHON"
+_COMMON_ARGS = "TFCI_BAZEL_COMMON_ARGS"
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def load_config(
     exported = {n: value.rstrip("\r") for n, value in inherited().items() if n.startswith(PREFIX)}
     exported["TFCI_GIT_DIR"] = str(root)
     environment = {**inherited(), **exported, "TFCI": ",".join(names)}
+    if names and not has_own_envs(root) and (found := rules_python.find_repository(root)):
+        environment.setdefault(_RULES_PYTHON, found)
 
     sourced = source_files(env_files(names, root) if names else [], root, environment, host)
     variables = without_git_location({**sourced.variables, **exported})
@@ -83,13 +87,15 @@ def load_config(
     mistakes.refuse_array_settings(sourced.shell_state)
     sources = {**sourced.sources, **dict.fromkeys(exported, EXPORTED), "TFCI_GIT_DIR": "tfci"}
     variables["TFCI_OUTPUT_DIR"] = str(_output_dir(variables.get("TFCI_OUTPUT_DIR"), root))
-    sources.setdefault("TFCI_OUTPUT_DIR", "tfci")
+    for name in variables.keys() & {"TFCI_OUTPUT_DIR", _RULES_PYTHON}:
+        sources.setdefault(name, "tfci")
     add_facts(variables["TFCI_OUTPUT_DIR"])
     settings = _parse(variables, sources, root)
     mistakes.check_python(sourced, exported, names)
 
     warnings = [*mistakes.lost_flags(sourced), *mistakes.misspelt(exported, sourced)]
     warnings += mistakes.pasted_spaces(variables)
+    warnings += mistakes.unseen_python(sourced, root)
     config = Config(
         root,
         names,
@@ -102,7 +108,7 @@ def load_config(
         sourced.shell_state,
         sourced.limits,
     )
-    derived = _derived(settings, host)
+    derived = _derived(settings, variables, host)
     return config.changed(derived) if derived else config
 
 
@@ -120,8 +126,13 @@ def _output_dir(given: str | None, root: Path) -> Path:
     return folder
 
 
-def _derived(settings: Settings, host: System) -> dict[str, str]:
+def _derived(settings: Settings, variables: Mapping[str, str], host: System) -> dict[str, str]:
     derived = {}
+    # A flag that the project has given stands. The job checks which Python then runs.
+    given = {flag.partition("=")[0] for flag in settings.bazel_common_args}
+    wanted = rules_python.python_flags(settings, settings.python_version)
+    if flags := [flag for flag in wanted if flag.partition("=")[0] not in given]:
+        derived[_COMMON_ARGS] = " ".join([variables.get(_COMMON_ARGS, ""), *flags])
     if settings.installer_whl_enable:
         project = settings.installer_whl_project_name
         if settings.nightly_update_version_enable:

@@ -6,6 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tfci.bazel.flags import split_arguments
+from tfci.config.checkout import PROJECT_FILE
 from tfci.config.settings import PREFIX, Settings, variable_of, words
 from tfci.config.sourcing import Sourced
 from tfci.errors import SettingsError
@@ -86,6 +87,18 @@ def no_python(names: list[str]) -> SettingsError:
         f"The Python version is empty: no env sets {PYTHON}.",
         f"{_RIGHT_ORDER}: -e {','.join(dict.fromkeys(['py311', *(names or ['linux_x86'])]))}",
     )
+
+
+def unseen_python(sourced: Sourced, root: Path) -> Iterator[str]:
+    """Warn if the project's file uses the Python version before one of its own envs sets it."""
+    seen, final = dict(sourced.history).get(PROJECT_FILE), sourced.variables.get(PYTHON)
+    if seen is not None and seen.get(PYTHON) != final:
+        text = (root / PROJECT_FILE).read_text("utf-8", "replace")
+        if re.search(rf"(?m)^[^#\n]*\$\{{?{PYTHON}", text):
+            yield (
+                f"{PROJECT_FILE} uses ${PYTHON}, but is read before {sourced.sources[PYTHON]} "
+                f"sets it to {final}. Use a built-in Python env, or move those lines to that file."
+            )
 
 
 def lost_flags(sourced: Sourced) -> Iterator[str]:

@@ -63,6 +63,11 @@ PythonVersion = Annotated[
     BeforeValidator(_matching(r"\d+\.\d+(\.\d+)?(-?[a-z]\w*)?", "a version such as 3.12")),
     Field(title="version"),
 ]
+Repository = Annotated[
+    str,
+    BeforeValidator(_matching(r"@@?[\w.+~-]+", "a repository such as @rules_python, or nothing")),
+    Field(title="text"),
+]
 NumpyVersion = Annotated[str, BeforeValidator(_matching("[12]", "1 or 2")), Field(title="1 or 2")]
 Date = Annotated[str, BeforeValidator(_matching(r"\d{8}", "YYYYMMDD")), Field(title="YYYYMMDD")]
 Count = Annotated[
@@ -104,8 +109,11 @@ class Settings(BaseModel):
     bazel_installer_wheel_target: Words = _about("Built-in recipe: builds the pure wheel to retag.")
     bazel_lib_target: Words = _about("Built-in recipe: builds the C library's archives.")
     bazel_lib_test_targets: Words = _about("Built-in recipe: tests of the C library.")
-    bazel_requirements_target: Text = _about("Run to update a lock file; else TensorFlow's target.")
+    bazel_requirements_target: Words = _about("Run to update lock files; else TensorFlow's target.")
     bazel_retries: Count = _about("Most retries after an infrastructure failure.", "2")
+    bazel_rules_python: Repository = _about(
+        "rules_python's name, if it is to be told the Python; else read from the workspace's files."
+    )
     bazel_target_selecting_config_prefix: Text = _about("Start of the `--config` names of tests.")
     bazel_test_targets: Words = _about("Built-in recipe: what `pycpp` tests.", "//...")
     bazel_wheel_target: Words = _about("Built-in recipe: builds the wheel.")
@@ -166,11 +174,17 @@ class Settings(BaseModel):
     whl_audit_library_path: Words = _about("Folders that hold libraries to graft.")
     whl_audit_plat: Text = _about("The platform tag to repair to.")
     whl_bazel_test_enable: Switch = _about("Run Bazel's wheel tests.")
+    whl_build_command: Text = _about(
+        "Built-in recipe: bash that leaves wheels in `$WHEEL_DIR`, in place of the wheel target."
+    )
     whl_import_test_code: Text = _about("Python code to run as the import test.")
     whl_import_test_enable: Switch = _about("Import the installed wheel.", "1")
     whl_numpy_version: NumpyVersion = _about("`1` builds and tests the NumPy 1 variant.", "2")
     whl_size_limit: Size = _about("The largest wheel allowed.")
     whl_size_limit_enable: Switch = _about("Check the wheel's size.")
+    whl_stamp_version: Text = _about(
+        "Built-in recipe: the version to stamp as `--embed_label`. A nightly adds `.devDATE`."
+    )
 
     @property
     def in_container(self) -> bool:

@@ -17,6 +17,7 @@ def pycpp(config: Config) -> Plan:
     profile = str(config.output_dir / "profile.json.gz")
     tests = steps.bazel(config, verb, "--profile", profile, *settings.bazel_test_targets)
     analysis = ("bazel", *settings.bazel_bazelrc_args, "analyze-profile", profile)
+    check = steps.check_python(settings, settings.python_version, settings.bazel_common_args)
     return make_plan(
-        "pycpp", config, [tests, Bazel(argv=analysis, where=tests.where, may_fail=True)]
+        "pycpp", config, [*check, tests, Bazel(argv=analysis, where=tests.where, may_fail=True)]
     )

@@ -7,10 +7,22 @@ from pathlib import Path
 
 from tfci import common_steps as steps
 from tfci import upstream
+from tfci.bazel.flags import split_arguments
 from tfci.config.load import Config
 from tfci.errors import UsageError
 from tfci.jobs.stages import make_plan
-from tfci.plan import CollectWheels, Command, Live, Phase, Plan, Ref, StageFiles, Step, Verify
+from tfci.plan import (
+    CollectWheels,
+    Command,
+    Live,
+    Package,
+    Phase,
+    Plan,
+    Ref,
+    StageFiles,
+    Step,
+    Verify,
+)
 from tfci.scripts.recipe import find_script, script_steps
 from tfci.scripts.stand_ins import require_unchanged
 
@@ -26,20 +38,35 @@ def wheel(config: Config) -> Plan:
 
 def _built_in(config: Config) -> Iterator[Step]:
     settings = config.settings
-    steps.require(settings, "bazel_wheel_target", "this checkout has no ci/official/wheel.sh")
+    python, where = settings.python_version, steps.where(settings)
     arguments = settings.build_pip_package_args
+    if version := settings.whl_stamp_version:
+        if settings.nightly_update_version_enable:
+            steps.require(settings, "release_nightly_date", "a nightly version is to be stamped")
+            version += f".dev{settings.release_nightly_date}"
+        arguments = ("--stamp", f"--embed_label={version}", *arguments)
     if settings.nvidia_smi_enable:
-        yield Command(argv=("nvidia-smi",), where=steps.where(settings))
+        yield Command(argv=("nvidia-smi",), where=where)
+    if not (command := settings.whl_build_command):
+        steps.require(settings, "bazel_wheel_target", "this checkout has no ci/official/wheel.sh")
+    # A packaging command may choose its own toolchain, so only its wheels' tags can tell.
+    if not command or settings.whl_bazel_test_enable:
+        flags = (word for a in split_arguments(arguments) if a.name for word in a.words)
+        yield from steps.check_python(settings, python, (*settings.bazel_common_args, *flags))
     names = settings.build_pip_package_additional_wheel_names
     for naming in [(), *((f"--repo_env=WHEEL_NAME={name}",) for name in names)]:
-        yield steps.bazel(config, "build", *settings.bazel_wheel_target, *arguments, *naming)
-        yield CollectWheels(where=steps.where(settings))
+        if command:
+            argv = ("bash", "-eo", "pipefail", "-c", command)
+            yield Package(argv=argv, python=python, flags=(*arguments, *naming), where=where)
+        else:
+            yield steps.bazel(config, "build", *settings.bazel_wheel_target, *arguments, *naming)
+            yield CollectWheels(python=python, where=where)
         yield steps.verify(config, Ref.BUILT_WHEELS)
     if settings.whl_bazel_test_enable:
         by_config = f"--config={settings.bazel_target_selecting_config_prefix}_wheel_test"
         tests = settings.bazel_wheel_test_targets or (by_config,)
         yield steps.bazel(config, "test", *arguments, *tests)
-    yield from steps.staging(settings, "*.whl")
+    yield from steps.staging(settings, "*.whl", *["*.tar.gz"] * bool(command))
 
 
 def _verifying_all(traced: list[Step], config: Config) -> Iterator[Step]:

@@ -4,23 +4,36 @@ import json
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfci.bazel.installing import tools_folder
-from tfci.config.checkout import is_workspace
+from tfci.bazel.installing import BAZEL_VERSION, pinned_version, satisfies, tools_folder
+from tfci.config.checkout import PROJECT_FILE, is_workspace
 from tfci.config.load import Config
 from tfci.config.matrix import target_system
-from tfci.docker.engine import engine_error
+from tfci.docker.engine import client, engine_error
 from tfci.errors import MachineError, TfciError
 from tfci.machine import Machine, capture, this_system
+from tfci.runner.state import bazel_locale
 from tfci.sizes import human
 from tfci.upstream import LOCAL_RC_FILES
 
+DEFAULT_WHEEL_TARGET = "//:wheel"
 _PATIENCE_SECONDS = 5
 _GIB = 2**30
+_GET_BAZELISK = "Install Bazelisk as `bazel`: it fetches the version that a checkout asks for."
+# Each version of auditwheel has its own oldest patchelf, and checks it when a patcher is made.
+_MAKE_PATCHER = """
+import os, sys; sys.path[:] = filter(None, sys.path)
+from auditwheel import patcher
+if hasattr(patcher, "Patchelf"):
+    patcher.Patchelf()
+else:
+    patcher.ElfPatcher.get_patcher(os.environ.get("AUDITWHEEL_PATCHER", "patchelf"))
+"""
 _MACOS_PROVISIONING = {
     "macos_install_bazelisk_enable": "install Bazelisk",
     "macos_upgrade_pyenv_enable": "upgrade pyenv",
@@ -79,29 +92,35 @@ def workspace(root: Path) -> Iterator[Answer]:
             yield Answer("bazelrc", "warning", found, "Move it aside to reproduce CI.")
 
 
-def program(name: str, fix: str) -> Answer:
-    found = shutil.which(name)
-    if not found:
-        return Answer(name, "error", f"There is no {name} on PATH.", fix)
-    if name == "bazel" and Path(found).parent == tools_folder():
-        found += " (installed by `tfci demo`)"
-    return Answer(name, "ok", found)
+def engine_client() -> Answer:
+    if found := shutil.which(client()):
+        return Answer("docker", "ok", found)
+    fix = "Install Docker or Podman, or add no_docker to the list."
+    return Answer("docker", "error", "There is no docker or podman on PATH.", fix)
+
+
+def bazel(root: Path) -> Answer:
+    if found := shutil.which("bazel"):
+        is_own = Path(found).parent == tools_folder()
+        return Answer("bazel", "ok", found + " (installed by `tfci demo`)" * is_own)
+    pinned = pinned_version(root)
+    asked = f", and .bazelversion asks for {pinned}" if pinned else ""
+    own = f"`tfci demo` installs Bazel {BAZEL_VERSION}, which tfci uses if .bazelversion names it."
+    return Answer("bazel", "error", f"There is no bazel on PATH{asked}.", f"{_GET_BAZELISK} {own}")
 
 
 def bazel_version(root: Path) -> Answer:
-    fix = "Install Bazelisk as `bazel`: it fetches the version that a checkout asks for."
     try:
         said = capture(["bazel", "--version"], cwd=root, timeout=_PATIENCE_SECONDS)
         match = re.search(r"(?m)^bazel (\d+\.\d+\.\d+)", said.stdout)
     except MachineError:
         match = None
     if not match:
-        return Answer("bazel version", "warning", "Bazel did not tell its version.", fix)
-    pin = root / ".bazelversion"
-    wanted = (pin.read_text("utf-8-sig", "replace").split() or [""])[0] if pin.is_file() else ""
-    if wanted[:1].isdigit() and not match[1].startswith(wanted.rstrip("x*")):
+        return Answer("bazel version", "warning", "Bazel did not tell its version.", _GET_BAZELISK)
+    wanted = pinned_version(root)
+    if wanted[:1].isdigit() and not satisfies(match[1], wanted):
         found = f"Bazel is {match[1]}, and .bazelversion asks for {wanted}."
-        return Answer("bazel version", "warning", found, fix)
+        return Answer("bazel version", "warning", found, _GET_BAZELISK)
     return Answer("bazel version", "ok", match[1])
 
 
@@ -109,6 +128,41 @@ def python(version: str, machine: Machine) -> Answer:
     from tfci.wheels.interpreter import find_python
 
     return run_probe("python", lambda: find_python(version, machine))
+
+
+def repair_tools(machine: Machine, image: str) -> Answer:
+    """Check that auditwheel is there, and that it accepts the patchelf that it finds."""
+    if machine.is_host:
+        from tfci.wheels.repair.auditwheel import _path_with_patchelf
+
+        done = machine.run(
+            [sys.executable, "-c", _MAKE_PATCHER], env={"PATH": _path_with_patchelf()}
+        )
+        place, fix = "This machine", f"Run `{sys.executable} -m pip install --upgrade patchelf`."
+    else:
+        done = machine.run(["python3", "-c", _MAKE_PATCHER])
+        place, fix = image, "In the image, run `python3 -m pip install -U auditwheel patchelf`."
+    if not done.code:
+        return Answer("repair", "ok", "auditwheel accepts its patchelf")
+    complaint = " ".join(done.output.rpartition("Error: ")[2].split())
+    return Answer("repair", "error", f"{place} cannot repair wheels: {complaint}", fix)
+
+
+def default_wheel_target(config: Config, machine: Machine) -> Iterator[Answer]:
+    """Check that `//:wheel` exists, if it is to be built only because nothing else is named."""
+    files = (config.root / name for name in ("BUILD.bazel", "BUILD"))
+    if any(file.is_file() and b'"wheel"' in file.read_bytes() for file in files):
+        return  # That spares starting Bazel, which is needed only to see into macros.
+    query = ["bazel", *config.settings.bazel_bazelrc_args, "query", DEFAULT_WHEEL_TARGET]
+    said = machine.run(query, cwd=config.root, env=bazel_locale(config.root, machine)).plain_output
+    if re.search(f"no such (target '{DEFAULT_WHEEL_TARGET}'|package '')", said):
+        fix = f"Set TFCI_BAZEL_WHEEL_TARGET or TFCI_WHL_BUILD_COMMAND in {PROJECT_FILE}."
+        yield Answer(
+            "wheel target",
+            "error",
+            f"No wheel target is set, and the project has no {DEFAULT_WHEEL_TARGET}.",
+            fix if (config.root / PROJECT_FILE).exists() else "Run `tfci init`.",
+        )
 
 
 def resources(config: Config) -> Iterator[Answer]:
@@ -134,7 +188,7 @@ def resources(config: Config) -> Iterator[Answer]:
 
 def engine(config: Config) -> Iterator[Answer]:
     try:
-        said = capture(["docker", "info", "--format", "{{json .}}"], timeout=_PATIENCE_SECONDS)
+        said = capture([client(), "info", "--format", "{{json .}}"], timeout=_PATIENCE_SECONDS)
         info = json.loads(said.stdout) if said.stdout.startswith("{") else {}
         if said.returncode or info.get("ServerErrors"):
             raise engine_error(" ".join(info.get("ServerErrors") or [said.stderr]))
@@ -142,7 +196,9 @@ def engine(config: Config) -> Iterator[Answer]:
         start = "Start the engine or set DOCKER_HOST, or add no_docker to the list."
         yield Answer("engine", "error", error.cause, error.fix if "group" in error.fix else start)
         return
-    yield Answer("engine", "ok", f"Docker {info.get('ServerVersion', '')}".strip())
+    podman = info.get("version", {}).get("Version")
+    found = f"Podman {podman}" if podman else f"Docker {info.get('ServerVersion', '')}"
+    yield Answer("engine", "ok", found.strip())
     settings = config.settings
     if not (settings.docker_pull_enable or settings.docker_rebuild_enable):
         from tfci.docker.image import local_image

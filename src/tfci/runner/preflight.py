@@ -3,32 +3,82 @@
 from collections.abc import Iterable, Iterator
 
 from tfci.config.load import Config
-from tfci.errors import MachineError
+from tfci.docker.container import Throwaway
+from tfci.docker.image import local_image
+from tfci.errors import ContainerError, MachineError
 from tfci.machine import Host, Machine
-from tfci.plan import Bazel, Live, Plan, StageFiles, StartContainer, UpdateLock, Verify
+from tfci.plan import (
+    Bazel,
+    Live,
+    Package,
+    Plan,
+    StageFiles,
+    StartContainer,
+    UpdateLock,
+    Verify,
+    Where,
+)
 from tfci.runner import health
 from tfci.runner.health import Answer
-
-GET_BAZEL = "Install Bazelisk as `bazel`. For a small project, `tfci demo` installs a Bazel too."
+from tfci.upstream import DEFAULT_ENV
 
 
 def cheap_answers(plan: Plan, config: Config, *, thorough: bool = False) -> Iterator[Answer]:
     """Check what the plan needs. A job with no build fails at once anyway, so it is asked less."""
-    builds = plan.has(Bazel) or plan.has(Live) or plan.has(UpdateLock)
+    builds = any(map(plan.has, (Bazel, Live, Package, UpdateLock)))
     if builds or plan.has(StartContainer):
         yield from health.system(config)
     if builds:
         yield from health.workspace(config.root)
         yield from health.resources(config)
     if plan.has(StartContainer):
-        fix = "Install Docker or Podman, or add no_docker to the list."
-        yield health.program("docker", fix)
+        yield health.engine_client()
     if plan.has(Bazel, "host") or plan.has(UpdateLock, "host"):
-        yield health.program("bazel", GET_BAZEL)
-    if (builds or thorough) and plan.has(Verify, "host"):
-        yield health.python(config.settings.python_version, Host())
+        yield health.bazel(config.root)
+    yield from _target_answers(plan, config, Host(), "host")
+    if builds or thorough:
+        yield from _verifier_answers(plan, config, Host(), "host")
     if (builds or thorough) and plan.has(StageFiles):
         yield staging_credentials(config)
+
+
+def _target_answers(plan: Plan, config: Config, machine: Machine, where: Where) -> Iterator[Answer]:
+    builds = (s.command for s in plan.steps() if isinstance(s, Bazel) and s.where == where)
+    is_unset = config.sources.get("TFCI_BAZEL_WHEEL_TARGET") == DEFAULT_ENV
+    if is_unset and any(health.DEFAULT_WHEEL_TARGET in build.targets for build in builds):
+        yield from health.default_wheel_target(config, machine)
+
+
+def _verifier_answers(
+    plan: Plan, config: Config, machine: Machine, where: Where
+) -> Iterator[Answer]:
+    """Check that the machine has what verifying a wheel needs."""
+    steps = (step for stage in plan.stages for step in stage.shown_steps)
+    verify = next((s for s in steps if isinstance(s, Verify) and s.where == where), None)
+    if not verify:
+        return
+    yield health.python(verify.options.python_version, machine)
+    names_a_patcher = any(word.startswith("--patcher") for word in verify.options.audit_args)
+    if verify.options.plat and not names_a_patcher:
+        yield health.repair_tools(machine, config.settings.docker_image)
+
+
+def image_answers(plan: Plan, config: Config) -> Iterator[Answer]:
+    """Ask the image what the job would ask its container, without making that container."""
+    settings = config.settings
+    if not plan.has(Verify, "container"):
+        return
+    try:
+        image_id, _ = local_image(settings.docker_image)
+    except ContainerError:
+        found = "The image is not here yet, so its Python and patchelf are unchecked."
+        yield Answer("image", "warning", found, "The job checks them before it builds.")
+        return
+    image = Throwaway(config.root, image_id, settings.docker_args)
+    if (start := health.run_probe("container", lambda: image.run([":"]).output)).status == "ok":
+        yield from _verifier_answers(plan, config, image, "container")
+    else:
+        yield start
 
 
 def staging_credentials(config: Config) -> Answer:
@@ -67,12 +117,6 @@ def before_running(plan: Plan, config: Config) -> list[str]:
 
 def inside_container(plan: Plan, config: Config, container: Machine) -> None:
     """Check before the build that the image has what verification needs."""
-    if not (plan.has(Bazel, "container") and plan.has(Verify, "container")):
-        return
-    _stop_or_warn([health.python(config.settings.python_version, container)])
-    probe = ["python3", "-c", "import auditwheel"]
-    if config.settings.whl_audit_enable and container.run(probe).code:
-        raise MachineError(
-            f"The python3 of {config.settings.docker_image} has no auditwheel.",
-            "Add auditwheel and patchelf to the image.",
-        )
+    _stop_or_warn(_target_answers(plan, config, container, "container"))
+    if plan.has(Bazel, "container") or plan.has(Package, "container"):
+        _stop_or_warn(_verifier_answers(plan, config, container, "container"))

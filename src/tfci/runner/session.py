@@ -147,7 +147,7 @@ def _conclude(run: Session, as_json: bool, shown: Shown) -> None:
 @contextmanager
 def job_environment(config: Config) -> Iterator[None]:
     """Give every child process and library the job's variables."""
-    with environment.applied(with_own_tools(config.variables)):
+    with environment.applied(with_own_tools(config.variables, config.root)):
         yield
 
 

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from tfci.bazel.invoking import locale_for
 from tfci.config.checkout import SCRATCH, STATE
 from tfci.errors import BusyError, MachineError
 from tfci.files import write_atomically
+from tfci.machine import Machine
 
 FORMAT = 2
 """A folder with no `format` file is at format 1."""
@@ -53,6 +55,13 @@ def _claim(state: Path) -> None:
     if found != str(FORMAT):
         write_atomically(state / ".gitignore", "*\n")
         write_atomically(marker, f"{FORMAT}\n")
+
+
+def bazel_locale(root: Path, machine: Machine) -> dict[str, str]:
+    """Return the variables that each Bazel command needs if the checkout's path has accents."""
+    if variables := locale_for(root, root / STATE / "locale", machine):
+        _claim(root / STATE)  # `init` and `doctor` come here without the lock.
+    return variables
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from tfci.masking import mask
 from tfci.run_record import Failure, Invocation
 from tfci.runner.context import Build, Context
 from tfci.runner.edited_files import lock_files
-from tfci.runner.state import scratch
+from tfci.runner.state import bazel_locale, scratch
 from tfci.runner.steps.commands import expanded_argv
 
 LAST_BUILD = STATE / "last-build"
@@ -70,7 +70,7 @@ def update_lock(step: plan.UpdateLock, context: Context) -> None:
 def _invoke(step: plan.Bazel, command: CommandLine, context: Context) -> Outcome:
     runner, sink = context.runner(step)
     log, machine = context.session.run_log, context.machine(step)
-    locale = invoking.locale_for(context.root, context.root / STATE / "locale", machine)
+    locale = bazel_locale(context.root, machine)
     with scratch(context.root) as folder:
         return invoking.invoke(
             command,

@@ -1,10 +1,14 @@
 """The steps that bring what a build made, and nothing older, into the output folder."""
 
 import os
+import re
 import shutil
 import sys
+from dataclasses import replace
 from fnmatch import fnmatch
+from itertools import pairwise
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from tfci import plan
 from tfci.bazel.events import Events, local_path
@@ -13,12 +17,19 @@ from tfci.files import replacing
 from tfci.machine import Host, Machine
 from tfci.runner.context import Build, Context
 from tfci.runner.inventory import VERIFY_CHECK
-from tfci.runner.state import scratch
+from tfci.runner.state import bazel_locale, scratch
 from tfci.runner.steps.bazel import run_bazel
-from tfci.runner.steps.commands import run_command
+from tfci.runner.steps.commands import run_command, run_program
+from tfci.runner.steps.pythons import require_wheels_for
 from tfci.runner.steps.verifying import inspect_built
+from tfci.waivers import read_waivers
+from tfci.wheels.interpreter import find_python
 from tfci.wheels.threads import thread_pool
 
+if TYPE_CHECKING:
+    from tfci.release.targets import DistName
+
+_COMMON_ARGS = "TFCI_BAZEL_COMMON_ARGS"
 # It needs no `find`, which an image may lack, and no `**`, which bash 3.2 does.
 _FIND_NEWER = """
 walk() {
@@ -41,8 +52,71 @@ def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
     wheels = [wheel for wheel in wheels if fnmatch(wheel.name.lower(), step.pattern.lower())]
     if not wheels:
         raise _nothing_built(build, "wheel")
+    machine = context.machine(build.step)
+    named = [(_stamped_name(wheel, machine, context), wheel) for wheel in wheels]
+    if step.python:
+        require_wheels_for(step.python, dict(named))
+    _refuse_namesakes(named, machine)
     context.outputs.set_earlier_wheels_aside()
-    _collect({wheel.name: wheel for wheel in wheels}, context.machine(build.step), context)
+    _collect(dict(named), machine, context)
+
+
+def package(step: plan.Package, context: Context) -> None:
+    """Run a project's packaging command with an empty folder, and collect what it leaves there."""
+    from tfci.release.targets import dist_named
+
+    common = " ".join([context.config.variables.get(_COMMON_ARGS, ""), *step.flags])
+    machine = context.machine(step)
+    python = find_python(step.python, machine)
+    with scratch(context.root) as folder:
+        env = {"WHEEL_DIR": str(folder), "PYTHON": python, _COMMON_ARGS: common}
+        env |= bazel_locale(context.root, machine)
+        run_program(replace(step, env=env), list(step.argv), context)
+        wheels = {path.name: path for path in sorted(folder.glob("*.whl"))}
+        if not wheels:
+            raise StepError(
+                "TFCI_WHL_BUILD_COMMAND left no wheel in $WHEEL_DIR.",
+                'Have it write or copy its wheels to "$WHEEL_DIR". Older files are never used.',
+            )
+        require_wheels_for(step.python, wheels)
+        sdists = {path: dist for path in folder.glob("*.tar.gz") if (dist := dist_named(path.name))}
+        waived = {path.name: _inspect_sdist(path, dist, context) for path, dist in sdists.items()}
+        context.outputs.set_earlier_wheels_aside()
+        _collect(wheels | {path.name: path for path in sdists}, Host(), context)
+    _mark_inspected(waived, context)
+
+
+def _inspect_sdist(path: Path, name: "DistName", context: Context) -> list[str]:
+    """Inspect a source distribution, and return what was waived."""
+    from tfci.release.sdist import inspect_sdist
+
+    waivers = read_waivers(setting=context.config.settings.waive)
+    judged = context.session.judge(path.name, inspect_sdist(path, name).findings, waivers)
+    return [f"{found.id}:{found.subject}" for found in judged if found.severity == "waived"]
+
+
+def _stamped_name(wheel: Path, machine: Machine, context: Context) -> str:
+    """Return a wheel's proper name. Bazel names a stamped one before its {KEYS} have values."""
+    if "{" not in wheel.name:
+        return wheel.name
+    from tfci.wheels.zip.archive import open_archive
+
+    with scratch(context.root) as folder:
+        _copy_out(machine, wheel, folder / wheel.name)
+        with open_archive(folder / wheel.name) as archive:
+            infos = (re.fullmatch(r"([^/]+)\.dist-info/WHEEL", name) for name in archive.files)
+            info = next(filter(None, infos), None)
+    return "-".join([info[1], *wheel.name.split("-")[-3:]]) if info else wheel.name
+
+
+def _refuse_namesakes(named: list[tuple[str, Path]], machine: Machine) -> None:
+    """Refuse two wheels of one name, unless they are copies, as a target's and its `.dist`'s."""
+    for (name, one), (other_name, other) in pairwise(sorted(named)):
+        if name == other_name and machine.run(["cmp", one, other]).code == 1:
+            raise StepError(
+                f"The build made two different wheels named {name}: {one} and {other}.",
+                "Build only one of their targets.",
+            )
 
 
 def collect_archives(step: plan.CollectArchives, context: Context) -> None:
@@ -71,6 +145,10 @@ def retag(step: plan.Retag, context: Context) -> None:
         waived = {wheel.name: inspect_built(wheel, context) for wheel in wheels}
         context.outputs.set_earlier_wheels_aside()
         _collect({wheel.name: wheel for wheel in wheels}, Host(), context)
+    _mark_inspected(waived, context)
+
+
+def _mark_inspected(waived: dict[str, list[str]], context: Context) -> None:
     for name, waivers in waived.items():
         context.outputs.mark_verified(
             context.outputs.folder / name, [VERIFY_CHECK, "inspect"], waivers

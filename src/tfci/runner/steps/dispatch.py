@@ -5,7 +5,16 @@ from typing import assert_never
 from tfci import plan
 from tfci.masking import mask
 from tfci.runner.context import Context
-from tfci.runner.steps import bazel, checks, collecting, commands, containers, staging, verifying
+from tfci.runner.steps import (
+    bazel,
+    checks,
+    collecting,
+    commands,
+    containers,
+    pythons,
+    staging,
+    verifying,
+)
 
 
 def run_step(step: plan.Step, context: Context) -> None:
@@ -25,6 +34,10 @@ def run_step(step: plan.Step, context: Context) -> None:
             bazel.run_bazel(step, context)
         case plan.UpdateLock():
             bazel.update_lock(step, context)
+        case plan.CheckPython():
+            pythons.check_python(step, context)
+        case plan.Package():
+            collecting.package(step, context)
         case plan.Docker():
             containers.run_docker(step, context)
         case plan.StartContainer():

@@ -1,0 +1,47 @@
+"""Whether a project uses rules_python, and the flags by which rules_python chooses a Python."""
+
+import re
+from pathlib import Path
+
+from tfci.config.settings import Settings
+
+_MODULE = re.compile(r"""\b(?:bazel_dep|module)\s*\([^)]*\bname\s*=\s*["']rules_python["'][^)]*""")
+_REPO_NAME = re.compile(r"""\brepo_name\s*=\s*["']([\w.-]+)""")
+_INCLUDE = re.compile(r"""\binclude\s*\(\s*["']//:?([^"']+)""")
+_LOAD = re.compile(r"""\bload\s*\(\s*["']@rules_python//""")
+
+
+def _without_comments(file: Path) -> str:
+    return re.sub("#.*", "", file.read_text("utf-8", "replace")) if file.is_file() else ""
+
+
+def module_text(root: Path) -> str:
+    """Return MODULE.bazel and the files that it includes, without their comments."""
+    text = _without_comments(root / "MODULE.bazel")
+    included = (root / label.replace(":", "/") for label in _INCLUDE.findall(text))
+    return "\n".join([text, *map(_without_comments, included)])
+
+
+def find_repository(root: Path) -> str:
+    """Return the project's name for rules_python, such as `@rules_python`, or "" if it has none."""
+    if declaration := _MODULE.search(module_text(root)):
+        renamed = _REPO_NAME.search(declaration[0])
+        return f"@{renamed[1]}" if renamed else "@rules_python"
+    workspaces = (_without_comments(root / name) for name in ("WORKSPACE", "WORKSPACE.bazel"))
+    return "@rules_python" if any(map(_LOAD.search, workspaces)) else ""
+
+
+def split_python(version: str) -> tuple[str, bool]:
+    """Return a Python version's number, and whether it is free-threaded, as `3.13t` is."""
+    number = re.sub(r"[^\d.].*", "", version)
+    return number, version.removeprefix(number).lstrip("-") in ("t", "ft", "freethreaded", "nogil")
+
+
+def python_flags(settings: Settings, version: str) -> list[str]:
+    """Return the flags that make rules_python use this Python."""
+    if not (settings.bazel_rules_python and version):
+        return []
+    number, is_free_threaded = split_python(version)
+    values = [f"python_version={number}", *["py_freethreaded=yes"] * is_free_threaded]
+    values += ["py_linux_libc=musl"] * settings.whl_audit_plat.startswith("musllinux")
+    return [f"--{settings.bazel_rules_python}//python/config_settings:{value}" for value in values]
