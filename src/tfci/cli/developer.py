@@ -1,6 +1,7 @@
 """Commands for finding your way: the demo, the settings, and the state of this machine."""
 
 import sys
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,49 @@ def demo(folder: Path, no_run: bool, as_json: bool) -> None:
         terminal.print_json({"checkout": root})
     else:
         terminal.say(f"The demo workspace is in {root}.")
+
+
+@click.command(epilog=example("tfci init", "tfci init //python/... --workflow gs://my-releases"))
+@click.argument("patterns", metavar="[TARGETS]...", nargs=-1)
+@click.option(
+    "--workflow",
+    "bucket",
+    metavar="gs://BUCKET",
+    help="Also write a GitHub workflow that releases through this bucket.",
+)
+@options.checkout
+@options.dry_run
+@options.as_json
+def init(
+    patterns: tuple[str, ...],
+    bucket: str | None,
+    checkout: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Find the wheel, test and lock-file targets among TARGETS (default //...), and write tfci.env.
+
+    It also has git ignore the output folder. It overwrites nothing.
+    """
+    from tfci.commands.init import EVERYTHING, plan_setup
+    from tfci.config.checkout import find_root
+    from tfci.report import terminal
+
+    root = find_root(checkout)
+    terminal.say(f"Looking at {root} ...", stderr=True)
+    setup = plan_setup(root, patterns or EVERYTHING, bucket)
+    if not dry_run:
+        setup.write()
+    if as_json:
+        files = {"checkout": root, "added": setup.additions, "kept": setup.kept}
+        return terminal.print_json({**files, "notes": setup.notes, "next": setup.next_command})
+    for name, text in setup.additions.items():
+        terminal.say((f"{'Would write' if dry_run else 'Wrote'} to {name}", "bold"))
+        if dry_run or not name.endswith(".yml"):
+            terminal.say(textwrap.indent(text.strip(), "  "))
+    for line in [*(f"Kept {name}, which exists." for name in setup.kept), *setup.notes]:
+        terminal.say(line)
+    return terminal.say(("Next: ", "bold"), setup.next_command)
 
 
 @click.command(

@@ -19,6 +19,7 @@ from tfci.jobs.table import DEVELOPERS, JOBS, RELEASERS, RUNNERS
 _OTHER_COMMANDS = {
     DEVELOPERS: {
         "demo": ("developer", "Build a small example workspace, end to end."),
+        "init": ("developer", "Write a tfci.env for a Bazel project."),
         "env": ("developer", "Show each setting and the file that set it."),
         "doctor": ("developer", "Check that this machine can run a job."),
         "repro": ("diagnose", "Run a failed CI job here, from its log."),

@@ -43,6 +43,11 @@ def write_workspace(folder: Path) -> Path:
     return root
 
 
+def this_platform_env() -> str:
+    arch = "arm64" if os.uname().machine in ("arm64", "aarch64") else "x86"
+    return f"{this_system()}_{arch}"
+
+
 def _has_fitting_bazel(root: Path) -> bool:
     """The workspace builds without a download only on Bazel 7."""
     return (
@@ -70,8 +75,7 @@ def run_demo(root: Path, *, as_json: bool) -> None:
     # Settings exported for another project could send the demo to its container or bucket.
     for name in [name for name in os.environ if name.startswith(PREFIX)]:
         del os.environ[name]
-    arch = "arm64" if os.uname().machine in ("arm64", "aarch64") else "x86"
-    envs = f"py3{sys.version_info.minor},{this_system()}_{arch}"
+    envs = f"py3{sys.version_info.minor},{this_platform_env()}"
     config = load_config(envs, root)
     run_plan(wheel(config), config, as_json)
     terminal.say(f"\nNext: {root / 'README.md'} has more to try, with -e {envs}.", stderr=as_json)

@@ -1,0 +1,1 @@
+../../../docs/release-workflow.yml
