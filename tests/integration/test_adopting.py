@@ -252,6 +252,7 @@ def test_a_packaging_commands_wheel_and_sdist_go_through_every_later_stage(proje
         (folder / "PKG-INFO").write_text("Metadata-Version: 2.1\\nName: own\\nVersion: 1.0\\n")
         with tarfile.open(folder / "own-1.0.tar.gz", "w:gz") as sdist:
             sdist.add(folder / "PKG-INFO", os.environ.get("INFO", "own-1.0/PKG-INFO"))
+            sdist.add("package.py", "own-1.0/package.py")
         """,
     )
     project.write(
