@@ -127,16 +127,16 @@ def bazel_version(root: Path) -> Answer:
 def python(version: str, machine: Machine) -> Answer:
     from tfci.wheels.interpreter import find_python
 
-    return run_probe("python", lambda: find_python(version, machine))
+    return run_probe("python", lambda: find_python(version, machine).path)
 
 
 def repair_tools(machine: Machine, image: str) -> Answer:
     """Check that auditwheel is there, and that it accepts the patchelf that it finds."""
     if machine.is_host:
-        from tfci.wheels.repair.auditwheel import _path_with_patchelf
+        from tfci.wheels.repair.auditwheel import path_with_patchelf
 
         done = machine.run(
-            [sys.executable, "-c", _MAKE_PATCHER], env={"PATH": _path_with_patchelf()}
+            [sys.executable, "-c", _MAKE_PATCHER], env={"PATH": path_with_patchelf()}
         )
         place, fix = "This machine", f"Run `{sys.executable} -m pip install --upgrade patchelf`."
     else:

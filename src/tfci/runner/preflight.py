@@ -57,7 +57,8 @@ def _verifier_answers(
     verify = next((s for s in steps if isinstance(s, Verify) and s.where == where), None)
     if not verify:
         return
-    yield health.python(verify.options.python_version, machine)
+    if verify.options.python_version:
+        yield health.python(verify.options.python_version, machine)
     names_a_patcher = any(word.startswith("--patcher") for word in verify.options.audit_args)
     if verify.options.plat and not names_a_patcher:
         yield health.repair_tools(machine, config.settings.docker_image)

@@ -69,7 +69,7 @@ def package(step: plan.Package, context: Context) -> None:
     machine = context.machine(step)
     python = find_python(step.python, machine)
     with scratch(context.root) as folder:
-        env = {"WHEEL_DIR": str(folder), "PYTHON": python, _COMMON_ARGS: common}
+        env = {"WHEEL_DIR": str(folder), "PYTHON": python.path, _COMMON_ARGS: common}
         env |= bazel_locale(context.root, machine)
         run_program(replace(step, env=env), list(step.argv), context)
         wheels = {path.name: path for path in sorted(folder.glob("*.whl"))}

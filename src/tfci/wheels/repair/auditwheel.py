@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tfci.errors import RepairError
+from tfci.errors import MachineError, RepairError, TfciError
 from tfci.machine import Argv, Finished, Machine, Sink
 from tfci.wheels.repair import defer_edits
 from tfci.wheels.repair.pruning import Policies
@@ -39,15 +39,20 @@ allowed -= {lib for p in policies for lib, names in p["blacklist"].items() if "*
 forbidden = {name for p in policies for names in p["blacklist"].values() for name in names}
 print("policies:", json.dumps([os.uname().machine, list(allowed), list(forbidden)]))
 """
+_UNUSABLE_TOOL = re.compile(
+    r"No module named 'auditwheel'|Cannot find required utility.*|Could not call `patchelf`.*"
+    r"|(patchelf [\d.]+\s+found\. )?auditwheel repair requires patchelf.*"
+)
 _FIXES = {
     "too-recent versioned symbols": "Build on an older system, or repair to a newer platform tag.",
     "could not be located": (
         "Add its folder to LD_LIBRARY_PATH (in a job, TFCI_WHL_AUDIT_LIBRARY_PATH), "
         "or leave it out with --exclude."
     ),
-    "not look like a platform wheel": "A pure wheel needs no repair: set TFCI_WHL_AUDIT_ENABLE=0.",
+    "not look like a platform wheel": (
+        "Pack its extensions. A pure wheel needs no repair, and should be tagged py3-none-any."
+    ),
     "invalid choice": "Choose one of the platform tags listed.",
-    "No module named 'auditwheel'": "Repair on Linux, with a Python that has auditwheel installed.",
     "No such file": "Check the path in the error above.",
     "No space left": "Free some disk space, or point TMPDIR at a larger disk.",
 }
@@ -131,13 +136,13 @@ class Auditwheel:
         if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
             env["SOURCE_DATE_EPOCH"] = epoch
         if self.machine.is_host:
-            env["PATH"] = _path_with_patchelf()
+            env["PATH"] = path_with_patchelf()
         if self.library_path:
             argv = ["sh", "-c", _EXTEND_LIBRARY_PATH, ":".join(self.library_path), *argv]
         return self.machine.run(argv, cwd=cwd, env=env)
 
 
-def _path_with_patchelf() -> str:
+def path_with_patchelf() -> str:
     """Add tfci's scripts folder to PATH. It holds patchelf, and pipx and uv leave it off."""
     beside_python = sysconfig.get_path("scripts")
     in_user_install = sysconfig.get_path("scripts", "posix_user")
@@ -151,7 +156,15 @@ def without_noise(output: str) -> str:
     return output
 
 
-def refusal(wheel: Path, output: str, code: int) -> RepairError:
+def refusal(wheel: Path, output: str, code: int) -> TfciError:
+    if unusable := _UNUSABLE_TOOL.search(output):
+        error = MachineError(
+            f"auditwheel cannot run here: {' '.join(unusable[0].split())}",
+            "Run `python3 -m pip install --upgrade auditwheel patchelf` on the Linux machine or in "
+            "the image that repairs.",
+        )
+        error.is_local = True
+        return error
     last_line = output.strip().rpartition("\n")[2] or f"it exited with code {code}"
     cause = re.sub(r"^(.*?: error: |ValueError: |INFO:[\w.]+:)", "", last_line)
     fixes = (fix for symptom, fix in _FIXES.items() if symptom in output)
