@@ -1,8 +1,10 @@
 """Running one Bazel command: observed, retried when the infrastructure fails, and explained."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,12 +13,16 @@ from tenacity import RetryCallState, Retrying, wait_exponential
 from tfci.bazel.events import Events, local_path, read_events
 from tfci.bazel.exit_codes import Meaning, meaning_of
 from tfci.bazel.flags import CommandLine
+from tfci.bazel.rc_files import expanded_flags
 from tfci.machine import Changes, Machine, Sink
 from tfci.masking import mask
 from tfci.run_record import BrokenTarget
 
+EXECUTION_LOG = "--execution_log_compact_file"
+_FIRST_WITH_LOG = (7, 4)
 _LOGS_KEPT = 25
 _LOG_LINES = 40
+_LOG_REFUSED = re.compile(f"(Unrecognized option: |Must specify at most one of .*){EXECUTION_LOG}")
 _COMPILER_ERROR = re.compile(r"\b(error|Error)\b[:\[]|undefined reference")
 
 
@@ -50,17 +56,29 @@ def invoke(
     *,
     retries: int,
     colour: bool,
+    watch: Callable[[Path, Path], AbstractContextManager[None]],
 ) -> Outcome:
+    """`watch` surrounds each attempt, and is given the event file and the execution log."""
     events_file = place.cwd / (
         command.value_of("build_event_json_file") or place.scratch / "events"
     )
-    if command.builds:
-        command = _observed(command, events_file, colour=colour)
-    argv = _without_secrets(command, place.scratch / "secrets.bazelrc").argv
+    log_file = place.scratch / "execution-log"
+    asks_for_log = command.builds and _can_ask_for_log(command, place.cwd)
 
     def attempt() -> Outcome:
-        events_file.unlink(missing_ok=True)
-        done = place.runner.run(argv, cwd=place.cwd, env=place.env, sink=sink)
+        nonlocal asks_for_log
+        for file in (events_file, log_file):
+            file.unlink(missing_ok=True)
+        observed = command
+        if command.builds:
+            observed = _observed(command, events_file, log_file if asks_for_log else None, colour)
+        argv = _without_secrets(observed, place.scratch / "secrets.bazelrc").argv
+        with watch(events_file, log_file):
+            done = place.runner.run(argv, cwd=place.cwd, env=place.env, sink=sink)
+        if asks_for_log and done.code == 2 and _LOG_REFUSED.search(done.plain_output):
+            say("Bazel refused the flag with which tfci records actions. Running without it.")
+            asks_for_log = False
+            return attempt()
         events = read_events(events_file, with_artifacts=command.verb == "build")
         _attach_test_logs(events, place.machine)
         broken = _broken_targets(events, done.plain_output, place.machine) if done.code else []
@@ -103,11 +121,26 @@ def locale_for(root: Path, folder: Path, machine: Machine) -> dict[str, str]:
     return {} if made.code else {"LOCPATH": str(folder)}
 
 
-def _observed(command: CommandLine, events_file: Path, *, colour: bool) -> CommandLine:
+def _can_ask_for_log(command: CommandLine, folder: Path) -> bool:
+    """Guess whether Bazel has the compact execution log, and the user asks for no log of theirs."""
+    pinned = folder / ".bazelversion"
+    text = os.environ.get("USE_BAZEL_VERSION") or (pinned.is_file() and pinned.read_text("latin-1"))
+    version = re.match(r"(\d+)\.(\d+)", text or "")
+    if version and (int(version[1]), int(version[2])) < _FIRST_WITH_LOG:
+        return False
+    flags = expanded_flags(folder, command, "execution_log_")
+    return not any(re.search(r"execution_log_\w+_file", flag.name) for flag in flags)
+
+
+def _observed(
+    command: CommandLine, events_file: Path, log_file: Path | None, colour: bool
+) -> CommandLine:
     """Add the flags that only observe, first, so that the command's own flags override them."""
     flags = ["--nobuild_event_json_file_path_conversion", *["--color=yes"] * colour]
     if not command.value_of("build_event_json_file"):
         flags.append(f"--build_event_json_file={events_file}")
+    if log_file:
+        flags.append(f"{EXECUTION_LOG}={log_file}")
     return replace(command, words=(*flags, *command.words))
 
 

@@ -1,5 +1,6 @@
-"""From a red job to its cause: `tfci repro` and `tfci bisect`."""
+"""From a red or slow job to its cause: `tfci repro`, `tfci bisect` and `tfci why`."""
 
+from pathlib import Path
 from typing import BinaryIO
 
 import click
@@ -128,3 +129,25 @@ def bisect(
     else:
         options.limit_time(timeout)
         bisect(search, config, as_json)
+
+
+@click.command(epilog=example("tfci why", "tfci why ~/Downloads/ci-build-output"))
+@click.argument(
+    "other",
+    metavar="[OUTPUT_DIR]",
+    required=False,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+)
+@options.envs
+@options.checkout
+@options.as_json
+def why(other: Path | None, envs: str | None, checkout: str | None, as_json: bool) -> None:
+    """Say why Bazel ran the actions that it ran in the last run.
+
+    That run is compared with the ones before it, or with the run in OUTPUT_DIR, such as CI's.
+    """
+    from tfci.commands.why import explain
+    from tfci.config.load import load_config
+    from tfci.report.why import show_explanation
+
+    show_explanation(explain(load_config(envs, checkout).output_dir, other), as_json=as_json)

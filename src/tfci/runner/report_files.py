@@ -1,8 +1,11 @@
 """Writing a run's log, record and reports into a folder that may hold the user's files too."""
 
 from pathlib import Path
+from typing import Any
 
 from tfci import run_record
+from tfci.bazel.why import history
+from tfci.bazel.why.setups import Setup
 from tfci.files import write_atomically
 from tfci.report import junit, page
 from tfci.run_record import Record
@@ -67,3 +70,14 @@ def write_reports(record: Record, outputs: Outputs, *, html: bool) -> None:
             written.append(path)
     write_atomically(written[0], record.model_dump_json(indent=1) + "\n")
     outputs.register(*written)
+
+
+def keep_recording(outputs: Outputs, setup: Setup, *graph: Any) -> None:
+    """Add a Bazel command's recording, and remove those of tfci's that are no longer needed."""
+    outputs.make_room(outputs.folder / history.FOLDER)
+    path = history.next_path(outputs.folder)
+    history.write_recording(path, setup, *graph)
+    outputs.register(path)
+    for recording in history.needless(history.recordings_in(outputs.folder)):
+        if outputs.inventory.owns(recording.path):
+            recording.path.unlink()

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from functools import partial
 from pathlib import Path
 
 from tfci import plan, run_record
@@ -17,6 +18,7 @@ from tfci.masking import mask
 from tfci.run_record import Failure, Invocation
 from tfci.runner.context import Build, Context
 from tfci.runner.edited_files import lock_files
+from tfci.runner.recording import recording
 from tfci.runner.state import scratch
 from tfci.runner.steps.commands import expanded_argv
 
@@ -72,15 +74,16 @@ def _invoke(step: plan.Bazel, command: CommandLine, context: Context) -> Outcome
     log, machine = context.session.run_log, context.machine(step)
     locale = invoking.locale_for(context.root, context.root / STATE / "locale", machine)
     with scratch(context.root) as folder:
+        variables = {**step.env, **locale}
+        place = invoking.Place(runner, machine, step.cwd or context.root, variables, folder)
         return invoking.invoke(
             command,
-            invoking.Place(
-                runner, machine, step.cwd or context.root, {**step.env, **locale}, folder
-            ),
+            place,
             sink,
             lambda message: log.say(message, bold=True),
             retries=context.config.settings.bazel_retries,
             colour=log.colour and runner is machine,
+            watch=partial(recording, command, place, context),
         )
 
 

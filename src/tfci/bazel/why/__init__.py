@@ -1,0 +1,1 @@
+"""Recording what Bazel ran, and finding out why it ran."""
