@@ -86,11 +86,17 @@ def add_facts(*facts: str | os.PathLike[str]) -> None:
 
 
 def add_secret(value: str) -> None:
-    """Mask each line of this value from now on, also as shells, JSON and URLs quote it."""
+    """Mask each line of this value from now on, also as shells, JSON, XML and URLs quote it."""
     for line in (line.strip() for line in value.splitlines()):
         if line not in _secrets.values and not _TOO_COMMON.fullmatch(line):
             escaped = line.replace("\\", "\\\\")
+            xml = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
             _secrets.values |= {
+                *(
+                    xml,
+                    xml.replace('"', "&quot;"),
+                    xml.replace('"', "&quot;").replace("'", "&apos;"),
+                ),
                 *(line, escaped.replace("'", "\\'"), escaped.replace('"', '\\"')),
                 *(line.replace("'", "'\\''"), line.replace("'", "'\"'\"'")),
                 quote(_encode(line), safe=""),
@@ -181,7 +187,7 @@ def mask_data(data: Any, key: str = "") -> Any:
 class MaskedStream:
     """Passes output on in whole lines, as a secret may straddle two reads."""
 
-    def __init__(self, write: Callable[[bytes], None]) -> None:
+    def __init__(self, write: Callable[[bytes], object]) -> None:
         self._write = write
         self._held = b""
 

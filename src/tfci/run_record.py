@@ -33,6 +33,13 @@ class StageResult(BaseModel):
     """The times of work that overlaps inside the stage."""
     resumed: bool = False
     """It passed in the run that this one continues."""
+    verdict: str | None = None
+    """For a step of a bisection, `good`, `bad` or `skip`. Its status says only that it ran."""
+    subject: str = ""
+
+    @property
+    def result(self) -> str:
+        return self.verdict or self.status
 
 
 class Output(BaseModel):
@@ -44,11 +51,19 @@ class Output(BaseModel):
     evidence: Evidence | None = None
 
 
+class FailedCase(BaseModel):
+    name: str
+    message: str
+
+
 class TestResult(BaseModel):
     name: str
     status: Literal["passed", "failed", "flaky", "skipped"]
     seconds: float = 0
     log: str = ""
+    cases: list[FailedCase] = []
+    files: list[str] = []
+    """The copies of its whole logs and XML reports, if it failed."""
     is_check: bool = False
     """It is a code check, and not one of Bazel's tests."""
 

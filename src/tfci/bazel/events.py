@@ -29,6 +29,9 @@ class Events:
     """Targets that could not be loaded or built, with Bazel's reason."""
     tests: list[TestResult] = field(default_factory=list)
     test_logs: dict[str, str] = field(default_factory=dict)
+    """The URI of each failed or flaky test's last failed log."""
+    test_files: dict[str, list[str]] = field(default_factory=dict)
+    """The URIs of the log and the XML report of each failed shard and attempt."""
     actions: Counter[str] = field(default_factory=Counter)
 
 
@@ -65,6 +68,10 @@ def read_events(path: Path, *, with_artifacts: bool) -> Events:
         elif kind == "actionCompleted" and not event["action"].get("success"):
             output = event["action"].get("stderr") or event["action"].get("stdout") or {}
             events.failed_actions.setdefault(label, output.get("uri", ""))
+        elif kind == "testResult":
+            for file in event["testResult"].get("testActionOutput", ()):
+                if file["name"] in ("test.log", "test.xml"):
+                    events.test_files.setdefault(label, []).append(file.get("uri", ""))
         elif kind == "testSummary":
             _add_test(events, label, event["testSummary"])
         elif kind == "buildMetrics":
@@ -85,13 +92,19 @@ def _interesting(path: Path, with_artifacts: bool) -> Iterator[tuple[str, Any, A
     with path.open("rb", buffering=2**20) as lines:
         for line in lines:
             match = _KIND.match(line)
-            if match and (match[1] in read or b'"aborted"' in line or b'"failureDetail"' in line):
+            if match and (match[1] in read or _tells_of_failure(match[1], line)):
                 try:
                     event = json.loads(line)
                 except ValueError:
                     continue  # A killed Bazel leaves half a line.
                 kind = match[1].decode()
                 yield kind, event["id"][kind], event
+
+
+def _tells_of_failure(kind: bytes, line: bytes) -> bool:
+    if kind == b"testResult":
+        return b'"PASSED"' not in line
+    return b'"aborted"' in line or b'"failureDetail"' in line
 
 
 def _add_test(events: Events, label: str, summary: Any) -> None:

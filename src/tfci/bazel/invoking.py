@@ -12,6 +12,7 @@ from tenacity import RetryCallState, Retrying, wait_exponential
 
 from tfci.bazel.events import Events, local_path, read_events
 from tfci.bazel.exit_codes import Meaning, meaning_of
+from tfci.bazel.failed_tests import LOG_BYTES, LOG_LINES, LOGS_KEPT, excerpt, fetch_test_files
 from tfci.bazel.flags import CommandLine
 from tfci.bazel.rc_files import expanded_flags
 from tfci.machine import Changes, Machine, Sink
@@ -20,8 +21,6 @@ from tfci.run_record import BrokenTarget
 
 EXECUTION_LOG = "--execution_log_compact_file"
 _FIRST_WITH_LOG = (7, 4)
-_LOGS_KEPT = 25
-_LOG_LINES = 40
 _LOG_REFUSED = re.compile(f"(Unrecognized option: |Must specify at most one of .*){EXECUTION_LOG}")
 _COMPILER_ERROR = re.compile(r"\b(error|Error)\b[:\[]|undefined reference")
 
@@ -45,6 +44,8 @@ class Outcome:
     events: Events
     broken_targets: list[BrokenTarget]
     meaning: Meaning
+    test_files: dict[str, dict[str, Path]]
+    """See `fetch_test_files`. Some last only as long as the scratch folder."""
     attempts: int = 1
 
 
@@ -80,7 +81,7 @@ def invoke(
             asks_for_log = False
             return attempt()
         events = read_events(events_file, with_artifacts=command.verb == "build")
-        _attach_test_logs(events, place.machine)
+        test_files = fetch_test_files(events, place.machine, place.scratch)
         broken = _broken_targets(events, done.plain_output, place.machine) if done.code else []
         logs = [target.log for target in broken] + [
             t.log for t in events.tests if t.status == "failed"
@@ -92,7 +93,7 @@ def invoke(
             "\n".join([done.plain_output, *logs]) if done.code else "",
             actions_failed=bool(events.failed_actions or events.test_logs),
         )
-        return Outcome(done.code, done.plain_output, events, broken, meaning)
+        return Outcome(done.code, done.plain_output, events, broken, meaning, test_files)
 
     def last(state: RetryCallState) -> Outcome:
         assert state.outcome
@@ -161,23 +162,13 @@ def _without_secrets(command: CommandLine, rc_file: Path) -> CommandLine:
     return replace(command, startup=(*command.startup, f"--bazelrc={rc_file}"), words=tuple(words))
 
 
-def _attach_test_logs(events: Events, machine: Machine) -> None:
-    """Read the logs of failed tests, before the next command replaces them."""
-    failed_first = sorted(events.tests, key=lambda test: test.status != "failed")
-    for test in [test for test in failed_first if test.name in events.test_logs][:_LOGS_KEPT]:
-        lines = _read(machine, "tail", events.test_logs[test.name])
-        if lines[:1] and lines[0].startswith("exec ${PAGER"):
-            del lines[:3]  # Bazel's own heading.
-        test.log = "\n".join(lines[-_LOG_LINES:])
-
-
 def _broken_targets(events: Events, output: str, machine: Machine) -> list[BrokenTarget]:
     """List the targets at fault, causes before the targets that only depend on them."""
     broken: dict[str, str] = {}
     for label, uri in events.failed_actions.items():
-        lines = _read(machine, "head", uri) if len(broken) < _LOGS_KEPT else []
+        lines = _head(machine, uri) if len(broken) < LOGS_KEPT else []
         first = next((i for i, line in enumerate(lines) if _COMPILER_ERROR.search(line)), 0)
-        broken[label] = "\n".join(lines[max(0, first - 1) :][:_LOG_LINES])
+        broken[label] = "\n".join(lines[max(0, first - 1) :][:LOG_LINES])
     if not broken:
         broken = dict(events.broken_targets)
     if not events.test_logs and not any(events.failed_actions.values()):
@@ -186,17 +177,16 @@ def _broken_targets(events: Events, output: str, machine: Machine) -> list[Broke
     return [BrokenTarget(label=label, log=log) for label, log in broken.items() if label or log]
 
 
-def _read(machine: Machine, end: str, uri: str) -> list[str]:
+def _head(machine: Machine, uri: str) -> list[str]:
     path = local_path(uri)
-    done = machine.run([end, "-c", "65536", path]) if path else None
-    text = done.plain_output if done and not done.code else ""
-    return [line[:500] for line in mask(text).splitlines()]
+    done = machine.run(["head", "-c", str(LOG_BYTES), path]) if path else None
+    return excerpt(done.output) if done and not done.code else []
 
 
 def _first_error(output: str) -> str:
     """Return the first error with the lines that continue it, or else the end of the output."""
     error = re.search(r"(?ms)^(?:ERROR|FATAL).*?(?=^(?:[A-Z]{4,}|Loading|Analyzing):|\Z)", output)
-    lines = error[0].splitlines()[:_LOG_LINES] if error else output.splitlines()[-10:]
+    lines = error[0].splitlines()[:LOG_LINES] if error else output.splitlines()[-10:]
     return "\n".join(mask(line)[:500] for line in lines)
 
 

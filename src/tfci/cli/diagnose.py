@@ -1,7 +1,7 @@
 """From a red or slow job to its cause: `tfci repro`, `tfci bisect` and `tfci why`."""
 
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 import click
 
@@ -15,16 +15,21 @@ from tfci.cli.options import example
 @click.option("--pinned", is_flag=True, help="Use the run's own commit and image, in a worktree.")
 @click.option("--job", help="The job, if the text does not name it.")
 @click.option("--extra-env", metavar="LIST", default="", help="More envs, such as no_docker.")
+@options.envs_option(
+    "Env list. [default: the text's, or else $TFCI]",
+    callback=lambda _, __, lists: ",".join(lists) or None,
+)
 @options.checkout
 @options.dry_run
 @options.as_json
 @options.timeout
 def repro(
-    file: BinaryIO,
+    file: BufferedReader,
     whole_job: bool,
     pinned: bool,
     job: str | None,
     extra_env: str,
+    envs: str | None,
     checkout: str | None,
     dry_run: bool,
     as_json: bool,
@@ -32,8 +37,8 @@ def repro(
 ) -> None:
     """Run a failed CI job here, with no uploads.
 
-    FILE (or - for standard input) is a Kokoro BUILD_CONFIG, a console or GitHub Actions log, or a
-    run.json.
+    FILE (or - for standard input) is a Kokoro BUILD_CONFIG, a job's log or part of one, or a
+    run.json. It may be compressed with gzip, or be GitHub's zip of a workflow's logs.
     """
     from contextlib import nullcontext
 
@@ -44,21 +49,25 @@ def repro(
     from tfci.report import plans, terminal
 
     failed = read_failed_run(file, file.name)
+    if failed.origin != file.name:
+        terminal.say(f"Reading {failed.origin}", stderr=True)
     if job:
         failed.job = require_job(job)
     root = find_root(checkout)
     with at_commit_of(failed, root) if pinned and not dry_run else nullcontext(root) as tree:
-        found = reproduce(failed, tree, extra_env, whole_job=whole_job, pinned=pinned)
+        found = reproduce(failed, tree, envs, extra_env, whole_job=whole_job, pinned=pinned)
         plans.announce(found.config)
         if dry_run and as_json:
             return terminal.print_json(plans.plan_json(found.plan, found.config) | found.as_json())
         plans.show_reproduction(found.command, found.differences, stderr=as_json)
         if dry_run:
             return plans.show_plan(found.plan, found.config)
+        from tfci.commands.worktree import with_disk_cache_of
         from tfci.runner.run import run_plan
 
         options.limit_time(timeout)
-        return run_plan(found.plan, found.config, as_json)
+        plan = with_disk_cache_of(root, found.plan, found.config) if pinned else found.plan
+        return run_plan(plan, found.config, as_json)
 
 
 @click.command(

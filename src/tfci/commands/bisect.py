@@ -2,24 +2,25 @@
 
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 from tfci import git
-from tfci.commands.worktree import envs_for_copy, worktree
+from tfci.commands.search import SKIP_CODE, Trial, Verdict, find_first_bad
+from tfci.commands.worktree import check_out, envs_for_copy, with_disk_cache_of, worktree
 from tfci.config.load import Config
-from tfci.errors import CheckError, MachineError, SettingsError, TraceError, UsageError
+from tfci.errors import MachineError, SettingsError, TraceError, UsageError
 from tfci.jobs.any import Request, any_job, script_words
 from tfci.jobs.read_only import load_read_only
 from tfci.jobs.table import job_named
+from tfci.report import summary
 from tfci.run_record import Record
 from tfci.runner.run import run_inside
 from tfci.runner.session import Session, session
 
-Verdict = Literal["good", "bad", "skip"]
 _COMMIT = re.compile(r"(?m)^[0-9a-f]{40,64}\b")
-_SKIP_CODE = 125
+_REPORTS = ("script.log", "run.json", "index.html")
 
 
 @dataclass(frozen=True)
@@ -39,103 +40,84 @@ def commits_between(root: Path, good: str, bad: str) -> int:
     return int(git.demand(root, "rev-list", "--count", f"{good}..{bad}"))
 
 
-def verdict_of(record: Record) -> tuple[Verdict, str]:
+def bisect(search: Bisection, config: Config, as_json: bool) -> None:
+    with session("bisect", config, as_json) as run, worktree(config.root, search.bad) as copy:
+        commits = _Commits(search, config, copy, run)
+        find_first_bad(commits, search.good, search.bad, search.repeat, run)
+
+
+def _trial_of(record: Record) -> Trial:
     """Only a failure of the code counts against a commit."""
     if not record.failure:
-        return "good", "passed"
-    asked_to_skip = record.exit_code == _SKIP_CODE
-    return (
-        "bad" if record.failure.blame == "code" and not asked_to_skip else "skip",
-        record.failure.cause,
-    )
+        return Trial("good", "passed")
+    if record.failure.blame != "code" or record.exit_code == SKIP_CODE:
+        return Trial("skip", record.failure.cause)
+    shown = map(summary.plain, summary.failure_lines(record))
+    return Trial("bad", record.failure.cause, tuple(shown))
 
 
-class _Judge:
+class _Commits:
+    noun = "commit"
+
     def __init__(self, search: Bisection, config: Config, copy: Path, run: Session) -> None:
         self._search, self._config, self._copy, self._run = search, config, copy, run
-        self.steps: list[dict[str, str]] = []
         self._envs = ",".join(envs_for_copy(config.envs, config.root))
+        self._output = copy / "build_output"
 
-    def test(self, commit: str) -> Verdict:
-        git.demand(self._copy, "checkout", "--quiet", "--force", "--detach", commit)
-        if not job_named(self._search.request.script):
+    def short_name(self, candidate: str) -> str:
+        return candidate[:10]
+
+    def subject(self, candidate: str) -> str:
+        return self._show("%s", candidate)
+
+    def about(self, culprit: str) -> dict[str, str]:
+        return {"author": self._show("%an <%ae>", culprit), "date": self._show("%cs", culprit)}
+
+    def narrow(self, good: str, bad: str, test: Callable[[str], Verdict]) -> list[str]:
+        """git keeps a bisection's state in the worktree, so the user's repository sees none."""
+        said = git.demand(self._copy, "bisect", "start", "--no-checkout", bad, good)
+        while not re.search(r"(?m)^([0-9a-f]+ is the first|The first \S+ commit could be)", said):
+            commit = git.demand(self._copy, "rev-parse", "BISECT_HEAD")
+            said = git.demand(self._copy, "bisect", test(commit), commit, accept=(0, 2))
+        return _COMMIT.findall(said)
+
+    def attempt(self, candidate: str, logs: Path) -> Trial:
+        self._run.run_log.say(f"Follow it in {self._output}/script.log")
+        try:
+            check_out(self._config.root, candidate)
             self._lend_script()
-        title = git.demand(self._copy, "log", "-1", "--format=%h %s")
-        name = f"{len(self.steps) + 1:02}-{commit[:10]}"
-        with self._run.stage(name):
-            self._run.run_log.say(
-                f"Testing {title}\nFollow it in {self._copy}/build_output/script.log"
-            )
-            # One failure is enough to call a flaky commit bad.
-            for attempt in range(1, self._search.repeat + 1):
-                logs = (
-                    self._config.output_dir
-                    / "bisect"
-                    / (name if attempt == 1 else f"{name}-{attempt}")
-                )
-                verdict, reason = self._try(logs)
-                if verdict != "good":
-                    break
-            self._run.run_log.say(f"{verdict}: {reason}")
-        self.steps.append(
-            {"commit": commit, "verdict": verdict, "reason": reason, "logs": str(logs)}
+            config = load_read_only(self._envs, self._copy)
+            config = config.changed({"TFCI_OUTPUT_DIR": str(self._output)})
+            plan = any_job(config, self._search.request, fresh_tests=self._search.repeat > 1)
+            plan = with_disk_cache_of(self._config.root, plan, config)
+            record = run_inside(replace(plan, use_real_result=True), config, False, "nothing")
+        except (SettingsError, TraceError, UsageError, MachineError) as error:
+            return Trial("skip", f"it cannot run: {error.cause}")
+        for name in _REPORTS:
+            self._keep(self._output / name, logs)
+        for test in record.tests:
+            test.files = [str(self._keep(Path(file), logs)) for file in test.files]
+        if record.failure and record.failure.is_local:
+            raise MachineError(f"{record.failure.cause} No commit is to blame.", record.failure.fix)
+        return _trial_of(record)
+
+    def _show(self, form: str, commit: str) -> str:
+        return git.demand(
+            self._copy, "log", "-1", "--no-show-signature", f"--format={form}", commit
         )
-        return verdict
 
     def _lend_script(self) -> None:
         """A script written for this search is in no commit, or only in the newest."""
-        root = self._config.root
-        for word in script_words(self._search.request.script, root):
+        root, script = self._config.root, self._search.request.script
+        for word in () if job_named(script) else script_words(script, root):
             if (root / word).is_file() and not (self._copy / word).exists():
                 (self._copy / word).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(root / word, self._copy / word)
 
-    def _try(self, logs: Path) -> tuple[Verdict, str]:
-        output = self._copy / "build_output"
-        try:
-            config = load_read_only(self._envs, self._copy).changed(
-                {"TFCI_OUTPUT_DIR": str(output)}
-            )
-            plan = any_job(config, self._search.request, fresh_tests=self._search.repeat > 1)
-            record = run_inside(replace(plan, use_real_result=True), config, False, "nothing")
-        except (SettingsError, TraceError, UsageError, MachineError) as error:
-            return "skip", f"it cannot run: {error.cause}"
-        logs.mkdir(parents=True, exist_ok=True)
-        reports = (output / name for name in ("script.log", "run.json", "index.html"))
-        self._run.outputs.register(*(Path(shutil.copy(r, logs)) for r in reports if r.exists()))
-        if record.failure and record.failure.is_local:
-            raise MachineError(f"{record.failure.cause} No commit is to blame.", record.failure.fix)
-        return verdict_of(record)
-
-
-def bisect(search: Bisection, config: Config, as_json: bool) -> None:
-    with session("bisect", config, as_json) as run, worktree(config.root, search.bad) as copy:
-        judge = _Judge(search, config, copy, run)
-        run.record.details["steps"] = judge.steps
-        for commit, expected in ((search.bad, "bad"), (search.good, "good")):
-            if judge.test(commit) != expected:
-                step = judge.steps[-1]
-                raise CheckError(
-                    f"The {expected} end, {commit[:12]}, is not {expected}: {step['reason']}",
-                    "Choose another commit for that end. For a flaky test, add --repeat.",
-                )
-        suspects = _narrow(copy, search, judge)
-        run.record.details["first_bad"] = suspects[0] if len(suspects) == 1 else None
-        run.record.details["suspects"] = suspects
-        titles = git.demand(copy, "log", "--no-walk", "--format=%H %s", *suspects).splitlines()
-        if len(suspects) > 1:
-            run.record.details["conclusion"] = ["The first bad commit is one of:", *titles]
-            raise CheckError(
-                f"Skipped commits hide the first bad one among {len(suspects)}.",
-                f"The logs in {config.output_dir / 'bisect'} say why each was skipped.",
-            )
-        run.record.details["conclusion"] = [f"The first bad commit is {titles[0]}"]
-
-
-def _narrow(copy: Path, search: Bisection, judge: _Judge) -> list[str]:
-    """git keeps a bisection's state in the worktree, so the user's repository sees none."""
-    said = git.demand(copy, "bisect", "start", "--no-checkout", search.bad, search.good)
-    while not re.search(r"(?m)^([0-9a-f]+ is the first|The first \S+ commit could be)", said):
-        commit = git.demand(copy, "rev-parse", "BISECT_HEAD")
-        said = git.demand(copy, "bisect", judge.test(commit), commit, accept=(0, 2))
-    return _COMMIT.findall(said)
+    def _keep(self, report: Path, logs: Path) -> Path:
+        kept = logs / report.relative_to(self._output)
+        if report.exists():
+            self._run.outputs.make_room(kept)
+            kept.parent.mkdir(parents=True, exist_ok=True)
+            self._run.outputs.register(Path(shutil.copy(report, kept)))
+        return kept

@@ -4,13 +4,14 @@ It is someone else's text. Only a job's name, env names, labels, a commit and a 
 from it, each by a pattern that leaves no room for code.
 """
 
-import codecs
+import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import BinaryIO
+from typing import TextIO
 
 from tfci.bazel.flags import CommandLine
+from tfci.commands.log_files import UNREADABLE, logs_in
 from tfci.errors import UsageError
 from tfci.jobs.table import ANY, JOBS, Job, job_named
 from tfci.machine import COLOUR_CODE
@@ -23,15 +24,20 @@ _LONGEST_LINE = 2**14
 
 _LABEL = r"(?:@{1,2}[\w.~+-]*)?//[\w./+=,@~-]*(?::[\w./+=,@~*-]+)?"
 _TARGET_PATTERN = rf"-?{_LABEL}|\w[\w./+-]*(?::[\w./+*-]+|/\.\.\.)"
-_DECORATION = re.compile(rf"{COLOUR_CODE}|\ufeff|\r")
-_TIME_STAMP = re.compile(
-    r"^(?:.{0,200}?\d{4}-\d\d-\d\dT[\d:.]+Z\]? |[\[(]?[\d./ -]*\d\d:\d\d[\d :.]*[\])]? )*"
+_DECORATION = re.compile(rf"{COLOUR_CODE}|\ufeff")
+_LINE_PREFIX = re.compile(
+    r"^(?:.{0,200}?\d{4}-\d\d-\d\dT[\d:.]+Z\]? (?:[0-9a-f]{2}[OE][ +])?"  # GitHub and GitLab
+    r"|[\[(]?[\d./ -]*\d\d:\d\d[\d :.]*[\])]? "
+    r"|section_(?:start|end):\d+:[\w.-]+(?:\[[^]]*\])?\r"  # GitLab
+    r'|Step #\d+(?: - "[^"]*")?: '  # Cloud Build
+    r"|[\w.-]+ : )*"  # PowerShell, before a program's first line of standard error
     r"\s*(?:##\[\w+\])?"
 )
 # Searching a chunk for these words is far quicker than matching each of its lines.
 _CLUES = (
     "TFCI", "TF_ANY", "==tfci==", "ci/official/", "FAILED", "TIMEOUT", "failed", "sha256:",
-    "COMMIT", "GITHUB_SHA", "HEAD is now at", "git log -1", "tfci ",
+    "COMMIT", "GITHUB_SHA", "HEAD is now at", "git log -1", "tfci ", "as detached HEAD",
+    "##[error]",
 )  # fmt: skip
 _SCRIPTS = "|".join(re.escape(job.script) for job in JOBS.values() if job.script)
 # From the surest sign of the job to the weakest, which is any mention of its script.
@@ -54,14 +60,15 @@ _KOKORO_VARIABLE = re.compile(
 )
 _COMMIT = re.compile(
     r"(?:^==tfci== commit: |KOKORO_GIT(?:HUB)?_COMMIT\w*[=:]\W{0,2}|GITHUB_SHA[=:]\W{0,2}"
-    r"|^HEAD is now at )([0-9a-f]{7,64})\b"
+    r"|^HEAD is now at |^Checking out (?=\w+ as detached HEAD))([0-9a-f]{7,64})\b"
 )
 _DIGEST = re.compile(r"(?:^==tfci== image digest|^Digest): (sha256:[0-9a-f]{64})")
 _FAILED_TEST = re.compile(rf"^({_LABEL})\s+(?:\(cached\) )?(?:FAILED|TIMEOUT)(?! TO BUILD)\b")
-_FAILED_BUILD = re.compile(
-    rf"^(?:({_LABEL})\s+FAILED TO BUILD|Target ({_LABEL}) failed to build)"
-    rf"|^ERROR: .*(?:\(from target ({_LABEL})\)|Analysis of target '({_LABEL})' failed)"
+_BROKEN_TARGET = re.compile(
+    rf"^ERROR: .*(?:\(from (?:\w+ rule )?target ({_LABEL})\)|Analysis of target '({_LABEL})' failed"
+    rf"|: [A-Z][\w ]* ({_LABEL})(?: \[for tool\])? failed: )"
 )
+_NOT_BUILT = re.compile(rf"^(?:({_LABEL})\s+FAILED TO BUILD|Target ({_LABEL}) failed to build)")
 
 
 @dataclass
@@ -71,10 +78,19 @@ class FailedRun:
     image_digest: str | None = None
     failed_tests: dict[str, None] = field(default_factory=dict)
     broken_targets: dict[str, None] = field(default_factory=dict)
+    """The targets whose own actions or analysis failed."""
+    not_built: dict[str, None] = field(default_factory=dict)
+    """The targets that were asked for and not built, most often as they depend on a broken one."""
     variables: dict[str, str] = field(default_factory=dict)
     """For showing. Only the env names and labels among them are ever applied."""
 
     job_doubt: int = field(default=len(_JOB), compare=False)
+    has_failed_step: bool = field(default=False, compare=False)
+    origin: str = field(default="", compare=False)
+
+    @property
+    def targets(self) -> list[str]:
+        return [*(self.broken_targets or self.not_built), *self.failed_tests]
 
     def any_words(self) -> tuple[list[str], list[str]]:
         """TF_ANY_TARGETS, split into its labels and the rest."""
@@ -83,37 +99,41 @@ class FailedRun:
         return labels, [word for word in given if word not in labels]
 
 
-def read_failed_run(stream: BinaryIO, origin: str) -> FailedRun:
+def read_failed_run(stream: io.BufferedReader, origin: str) -> FailedRun:
+    """Read a log. Of a zip with the logs of several jobs, read the one that failed."""
+    try:
+        runs = [_read_log(text, name) for name, text in logs_in(stream, origin, LARGEST_LOG)]
+    except UNREADABLE as error:
+        raise UsageError(f"{origin} cannot be unpacked: {error}.", "Download it again.") from None
+    return max(runs, key=lambda run: (run.has_failed_step, bool(run.targets), bool(run.job)))
+
+
+def _read_log(stream: TextIO, origin: str) -> FailedRun:
     head = stream.read(_CHUNK)
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, b"PK\3\4", b"\x1f\x8b")):
-        raise UsageError(
-            f"{origin} is UTF-16 or compressed, and tfci reads UTF-8 text.",
-            "Unpack it or save it as UTF-8, or copy the text and pipe it to `tfci repro -`.",
-        )
-    head = head.removeprefix(codecs.BOM_UTF8)
-    if head.lstrip().startswith(b"{") and b'"tfci_version"' in head:
+    if head.lstrip().startswith("{") and '"tfci_version"' in head:
         return _from_record(head + stream.read(_LARGEST_RECORD), origin)
-    run = FailedRun()
+    run = FailedRun(origin=origin)
     for text in _chunks(head, stream, origin):
         if "key" in text and "env_vars" in text:
             for name, *quoted in _KOKORO_VARIABLE.findall(re.sub(r"(?m)^\s*#.*", "", text)):
                 _read_line(run, f"{name}={''.join(quoted)}")
         for line in _lines_with_clues(text):
             if line.startswith("FAILED tfci "):
+                run.has_failed_step = True
                 return run  # What follows is another job's.
             if line.startswith("==tfci== version") and run.job_doubt == 0:
-                run = FailedRun()  # The job before this one passed.
+                run = FailedRun(origin=origin)  # The job before this one passed.
             _read_line(run, line)
     return run
 
 
-def _chunks(head: bytes, stream: BinaryIO, origin: str) -> Iterator[str]:
+def _chunks(head: str, stream: TextIO, origin: str) -> Iterator[str]:
     total, chunk = 0, head
     while chunk:
         total += len(chunk)
         if total > LARGEST_LOG:
             raise UsageError(f"{origin} is over 4 GiB.", "Give its start and end only.")
-        yield (chunk + stream.readline(_CHUNK)).decode(errors="replace").replace("\xa0", " ")
+        yield (chunk + stream.readline(_CHUNK)).replace("\xa0", " ")
         chunk = stream.read(_CHUNK)
 
 
@@ -130,7 +150,9 @@ def _lines_with_clues(text: str) -> Iterator[str]:
             spans.add((text.rfind("\n", 0, found) + 1, last))
     for start, end in sorted(spans):
         lines = _DECORATION.sub("", text[start : min(end, start + _LONGEST_LINE)]).split("\n")
-        first, *rest = (_TIME_STAMP.sub("", line, count=1).strip() for line in lines)
+        first, *rest = (
+            _LINE_PREFIX.sub("", line, count=1).replace("\r", "").strip() for line in lines
+        )
         yield f"GITHUB_SHA={rest[0]}" if rest else first
 
 
@@ -154,11 +176,15 @@ def _read_line(run: FailedRun, line: str) -> None:
         run.commit = match[1]
     if match := _DIGEST.match(line):
         run.image_digest = match[1]
+    if line.startswith("Process completed with exit code"):
+        run.has_failed_step = True
     if len(run.failed_tests) + len(run.broken_targets) < _MOST_TARGETS:
         if match := _FAILED_TEST.match(line):
             run.failed_tests[match[1]] = None
-        elif match := _FAILED_BUILD.match(line):
+        elif match := _BROKEN_TARGET.match(line):
             run.broken_targets["".join(match.groups(""))] = None
+        elif (match := _NOT_BUILT.match(line)) and len(run.not_built) < _MOST_TARGETS:
+            run.not_built["".join(match.groups(""))] = None
 
 
 def _ci_job(name: str) -> Job | None:
@@ -166,7 +192,7 @@ def _ci_job(name: str) -> Job | None:
     return job if job and (job.script or job.is_self_contained) else None
 
 
-def _from_record(text: bytes, origin: str) -> FailedRun:
+def _from_record(text: str, origin: str) -> FailedRun:
     from tfci.run_record import parse_record
 
     record = parse_record(text, origin)
@@ -188,6 +214,8 @@ def _from_record(text: bytes, origin: str) -> FailedRun:
         variables["TF_ANY_TARGETS"] = " ".join([*command.words, *command.rest[1:]])
         variables["TF_ANY_MODE"] = "test" if command.tests else "build"
     return FailedRun(
+        origin=origin,
+        has_failed_step=bool(record.failure),
         job=_ci_job(record.job),
         commit=matching("[0-9a-f]{7,64}", record.commit),
         image_digest=matching("sha256:[0-9a-f]{64}", record.image_digest),

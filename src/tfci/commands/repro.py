@@ -10,7 +10,7 @@ from tfci import common_steps, environment, git
 from tfci.bazel.rerun import any_command, own_flags
 from tfci.commands.ci_log import FailedRun
 from tfci.config.checkout import env_names, unknown_env
-from tfci.config.load import Config, load_config
+from tfci.config.load import Config, listed, load_config
 from tfci.config.settings import PREFIX
 from tfci.errors import TfciError, UsageError
 from tfci.jobs.any import Request, any_job
@@ -45,19 +45,21 @@ class Reproduction:
         }
 
 
-def local_envs(failed: FailedRun, root: Path) -> list[str]:
+def local_envs(failed: FailedRun, root: Path, given: str | None) -> list[str]:
+    """Choose the envs: those given with -e, or else the text's, or else `$TFCI`."""
     names = failed.variables.get("TFCI", "").replace(",", " ").split()
+    own = listed(given, root) if given or not names else []
+    names = own or names
     if not names:
         raise UsageError(
-            "The text names no TFCI value.",
-            "Copy the job's BUILD_CONFIG, its log from the start, or its run.json.",
+            "The text names no TFCI value.", "Give the job's envs with -e, or set TFCI."
         )
     extra = failed.variables.get("TF_ANY_EXTRA_ENV", "").replace(",", " ").split()
     names += [name.removeprefix("ci/official/envs/") for name in extra if name not in names]
     known = env_names(root)
     for name in names:
         # A path would let the log choose any file on this machine to run.
-        if name not in known:
+        if name not in known and name not in own:
             raise unknown_env(name[:100], root)
     return without_uploads(
         names, root, also={name for name in names if name.split("_")[0] == "rbe"}
@@ -65,15 +67,21 @@ def local_envs(failed: FailedRun, root: Path) -> list[str]:
 
 
 def reproduce(
-    failed: FailedRun, root: Path, extra_env: str, *, whole_job: bool, pinned: bool
+    failed: FailedRun,
+    root: Path,
+    envs: str | None,
+    extra_env: str,
+    *,
+    whole_job: bool,
+    pinned: bool,
 ) -> Reproduction:
-    config = load_read_only(",".join(local_envs(failed, root)), root, extra=extra_env)
+    config = load_read_only(",".join(local_envs(failed, root, envs)), root, extra=extra_env)
     if pinned and failed.image_digest and config.settings.in_container:
         from tfci.docker.image import split_reference
 
         image = f"{split_reference(config.settings.docker_image)[0]}@{failed.image_digest}"
         config = config.changed({"TFCI_DOCKER_IMAGE": image, "TFCI_DOCKER_REBUILD_ENABLE": ""})
-    targets = [] if whole_job else [*failed.broken_targets, *failed.failed_tests]
+    targets = [] if whole_job else failed.targets
     plan, command = (
         _failed_targets(failed, config, targets) if targets else _whole_job(failed, config)
     )
@@ -159,7 +167,7 @@ def _local_digest(config: Config) -> str:
 @contextmanager
 def at_commit_of(failed: FailedRun, root: Path) -> Iterator[Path]:
     """Yield the checkout as the run had it, with its outputs sent to this one's folder."""
-    from tfci.commands.worktree import require_commit, worktree
+    from tfci.commands.worktree import check_out, require_commit, worktree
     from tfci.runner.state import locked
 
     if not failed.commit:
@@ -167,4 +175,5 @@ def at_commit_of(failed: FailedRun, root: Path) -> Iterator[Path]:
     commit = require_commit(root, failed.commit)
     os.environ["TFCI_OUTPUT_DIR"] = str(load_config("", root).output_dir / "repro")
     with locked(root), worktree(root, commit) as copy:
+        check_out(root, commit)
         yield copy

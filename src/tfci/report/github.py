@@ -49,7 +49,7 @@ def _markdown(record: Record) -> str:
         escaped = html.escape(printable(log)).replace("\n", "&#10;")
         blocks += [f"**{_text(name)}**", f"<pre>{escaped}</pre>"]
     stages = (
-        f"| {_text(s.name)} | {s.status} | {summary.duration(s.seconds)} |" for s in record.stages
+        f"| {_text(s.name)} | {s.result} | {summary.duration(s.seconds)} |" for s in record.stages
     )
     blocks.append("\n".join(["| Stage | Result | Time |", "|---|---|---|", *stages]))
     blocks += [f"{name}: {_text(value)}" for name, value in summary.totals(record).items()]

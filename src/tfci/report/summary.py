@@ -4,11 +4,19 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from tfci.report.terminal import Styled, printable
-from tfci.run_record import Record, StageResult
+from tfci.run_record import Record, StageResult, TestResult
 from tfci.sizes import human
 
 Line = Sequence[Styled]
-STYLES = {"passed": "green", "failed": "bold red", "interrupted": "yellow", "not run": "dim"}
+STYLES = {
+    "passed": "green",
+    "failed": "bold red",
+    "interrupted": "yellow",
+    "not run": "dim",
+    "good": "green",
+    "bad": "bold red",
+    "skip": "yellow",
+}
 BLAME = {
     "code": "The code failed.",
     "infrastructure": "The infrastructure failed, not the code.",
@@ -16,6 +24,7 @@ BLAME = {
 }
 _MOST_LISTED = 8
 _LOG_BUDGET = 24
+_CASE_WIDTH = 300
 
 
 def duration(seconds: float) -> str:
@@ -46,7 +55,14 @@ def failures(record: Record) -> list[tuple[str, str, bool]]:
     """Each failed target or test: its name, its log, and whether the log's end matters most."""
     targets = record.failure.targets if record.failure else []
     broken = [(target.label or "Bazel", target.log, False) for target in targets]
-    return broken + [(t.name, t.log, not t.is_check) for t in record.tests_that("failed")]
+    return broken + [
+        (test.name, "\n".join([*_cases(test), test.log]), not (test.is_check or test.cases))
+        for test in record.tests_that("failed")
+    ]
+
+
+def _cases(test: TestResult) -> list[str]:
+    return [f"{case.name}: {' '.join(case.message.split())[:_CASE_WIDTH]}" for case in test.cases]
 
 
 def lines(record: Record) -> list[Line]:
@@ -67,10 +83,12 @@ def lines(record: Record) -> list[Line]:
     ]
 
 
+def plain(line: Line) -> str:
+    return "".join(part if isinstance(part, str) else part[0] for part in line)
+
+
 def as_plain_text(summary: list[Line], record: Record) -> str:
-    texts = [
-        "".join(part if isinstance(part, str) else part[0] for part in line) for line in summary
-    ]
+    texts = list(map(plain, summary))
     if record.failure:
         texts += [f"error: {record.failure.cause}", f"fix: {record.failure.fix}"]
     return printable("\n" + "\n".join(texts))
@@ -88,8 +106,9 @@ def _stages(stages: list[StageResult]) -> Iterator[Line]:
         )
         parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in stage.parts.items())
         detail = f"  ({parts})" if parts else ""
-        status = (f"{stage.status:11}" if time else stage.status, STYLES.get(stage.status, ""))
-        yield f"  {stage.name:{width}}  ", status, time, (detail, "dim")
+        status = (f"{stage.result:11}" if time else stage.result, STYLES.get(stage.result, ""))
+        subject = f"{time:>12}  {stage.subject}" if stage.subject else time
+        yield f"  {stage.name:{width}}  ", status, subject, (detail, "dim")
 
 
 def _checks(record: Record) -> Iterator[Line]:
@@ -123,17 +142,29 @@ def _findings(record: Record) -> Iterator[Line]:
         yield (f"{severity}: ", "yellow"), f"{rule} ({count}); see script.log"
 
 
-def _failures(record: Record) -> Iterator[Line]:
-    if flaky := [test.name for test in record.tests_that("flaky")]:
-        yield ("Flaky, and passed on a retry: ", "yellow"), " ".join(flaky[:_MOST_LISTED])
+def failure_lines(record: Record) -> Iterator[Line]:
     failed = failures(record)
+    tests = {test.name: test for test in record.tests_that("failed")}
     share = max(2, _LOG_BUDGET // max(2, min(len(failed), _MOST_LISTED)))
     for name, log, from_end in failed[:_MOST_LISTED]:
         yield ("Failed: ", "bold red"), name
+        test = tests.get(name)
         kept = log.splitlines()[-share:] if from_end else log.splitlines()[:share]
+        if test and len(test.cases) > share:
+            kept.append("and more cases")
+        elif test and test.cases:
+            kept[len(test.cases) :] = test.log.splitlines()[::-1][: share - len(test.cases)][::-1]
         yield from (((" | ", "dim"), line) for line in kept)
+        if test and test.files:
+            yield ((f" Whole log: {test.files[0]}", "dim"),)
     if len(failed) > _MOST_LISTED:
         yield (f"and {len(failed) - _MOST_LISTED} more; run.json lists them all",)
+
+
+def _failures(record: Record) -> Iterator[Line]:
+    if flaky := [test.name for test in record.tests_that("flaky")]:
+        yield ("Flaky, and passed on a retry: ", "yellow"), " ".join(flaky[:_MOST_LISTED])
+    yield from failure_lines(record)
     if record.failure and record.status == "failed" and record.ran_a_plan:
         yield ((BLAME[record.failure.blame], "bold"),)
         if rerun := record.failure.rerun:

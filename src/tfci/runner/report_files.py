@@ -1,12 +1,14 @@
 """Writing a run's log, record and reports into a folder that may hold the user's files too."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tfci import run_record
 from tfci.bazel.why import history
 from tfci.bazel.why.setups import Setup
-from tfci.files import write_atomically
+from tfci.files import replacing, write_atomically
+from tfci.masking import MaskedStream
 from tfci.report import junit, page
 from tfci.run_record import Record
 from tfci.runner import log
@@ -18,6 +20,7 @@ _JUNIT, _RESULTSTORE, _PAGE = (
     "Bazel_Test_and_Build_Results/sponge_log.xml",
     "index.html",
 )
+TEST_LOGS = "testlogs"
 # The list of outputs can be lost, as to `git clean`. These marks still tell tfci's own reports.
 _MARKS = (log.MARK.encode(), b'"tfci_version"', junit.MARK.encode(), page.MARK.encode())
 
@@ -41,6 +44,13 @@ def withdraw_reports(root: Path, folder: Path) -> None:
         for path in (folder / name, _spare(folder / name)):
             if _is_report(path, root):
                 path.unlink()
+    inventory = inventory_of(root)
+    for path in [path for path in inventory.files if path.is_relative_to(folder / TEST_LOGS)]:
+        if inventory.owns(path):
+            path.unlink()
+            with suppress(OSError):  # It stops at the first folder that holds something else.
+                for parent in path.relative_to(folder).parents[:-1]:
+                    (folder / parent).rmdir()
 
 
 def claim_log(outputs: Outputs) -> Path:
@@ -70,6 +80,21 @@ def write_reports(record: Record, outputs: Outputs, *, html: bool) -> None:
             written.append(path)
     write_atomically(written[0], record.model_dump_json(indent=1) + "\n")
     outputs.register(*written)
+
+
+def keep_test_files(outputs: Outputs, files: dict[str, Path]) -> list[str]:
+    """Copy a failed test's logs, masked. Return the copies. The caller saves the inventory."""
+    copies = [outputs.folder / TEST_LOGS / name for name in files]
+    for source, copy in zip(files.values(), copies, strict=True):
+        for path in (outputs.folder / TEST_LOGS, copy):
+            outputs.make_room(path)
+        with replacing(copy) as partial, source.open("rb") as reader, partial.open("wb") as writer:
+            stream = MaskedStream(writer.write)
+            while chunk := reader.read(2**20):
+                stream.write(chunk)
+            stream.close()
+        outputs.inventory.register(copy)
+    return list(map(str, copies))
 
 
 def keep_recording(outputs: Outputs, setup: Setup, *graph: Any) -> None:

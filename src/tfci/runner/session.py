@@ -69,7 +69,8 @@ class Session:
             raise
         finally:
             result.seconds = round(self.elapsed() - result.start, 3)
-        self.run_log.say(f"<== {name} passed in {summary.duration(result.seconds)}")
+        outcome = f"is {result.verdict}, after" if result.verdict else "passed in"
+        self.run_log.say(f"<== {name} {outcome} {summary.duration(result.seconds)}")
 
     def save(self) -> Record:
         """Write the record and the reports, and return the record as written: masked."""

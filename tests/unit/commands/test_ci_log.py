@@ -17,14 +17,15 @@ NOISE = ["[12 / 99] Compiling x.cc", "INFO: From test //x:y FAILED", "TFCI", "\u
 
 
 def read(text):
-    return ci_log.read_failed_run(io.BytesIO(text.encode(errors="surrogateescape")), "log")
+    data = io.BytesIO(text.encode(errors="surrogateescape"))
+    return ci_log.read_failed_run(io.BufferedReader(data), "log")
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(60))
 def test_noise_colour_time_stamps_and_chunk_edges_change_nothing(seed, monkeypatch):
     chance = random.Random(seed)
     clean = read("\n".join(LINES))
-    assert (clean.job.name, list(clean.failed_tests), list(clean.broken_targets)) == (
+    assert (clean.job.name, list(clean.failed_tests), list(clean.not_built)) == (
         "pycpp",
         ["//a:b_test"],
         ["@repo//c:d"],
@@ -38,6 +39,12 @@ def test_noise_colour_time_stamps_and_chunk_edges_change_nothing(seed, monkeypat
             "[10:00:00] ",
             "10:00:01 ",
             "[2027-01-02T10:00:00.000Z] ",
+            "2027-01-02T10:00:00.000000Z 01E ",
+            "2027-01-02T10:00:00.000000Z 00O+section_start:1:step_script\r\x1b[0K",
+            "section_end:1798917851:step[collapsed=true]\r\x1b[0K",
+            "Step #0: ",
+            'Step #12 - "build it": (10:00:00) ',
+            "bash.exe : ",
         ]
     )
     noisy = [
@@ -55,7 +62,5 @@ def test_nothing_but_labels_and_hashes_comes_out_of_a_damaged_log(seed):
             chance.randrange(len(text)), chance.choice([" --x", "$(y)", ";", "`", "\n", "'"])
         )
     run = read("".join(text))
-    assert all(
-        re.fullmatch(r"[@/][\w@/:]*", label) for label in [*run.failed_tests, *run.broken_targets]
-    )
+    assert all(re.fullmatch(r"[@/][\w@/:]*", label) for label in run.targets)
     assert re.fullmatch("[0-9a-f]*", run.commit or "")

@@ -19,6 +19,7 @@ from tfci.run_record import Failure, Invocation
 from tfci.runner.context import Build, Context
 from tfci.runner.edited_files import lock_files
 from tfci.runner.recording import recording
+from tfci.runner.report_files import keep_test_files
 from tfci.runner.state import scratch
 from tfci.runner.steps.commands import expanded_argv
 
@@ -76,7 +77,7 @@ def _invoke(step: plan.Bazel, command: CommandLine, context: Context) -> Outcome
     with scratch(context.root) as folder:
         variables = {**step.env, **locale}
         place = invoking.Place(runner, machine, step.cwd or context.root, variables, folder)
-        return invoking.invoke(
+        outcome = invoking.invoke(
             command,
             place,
             sink,
@@ -85,6 +86,10 @@ def _invoke(step: plan.Bazel, command: CommandLine, context: Context) -> Outcome
             colour=log.colour and runner is machine,
             watch=partial(recording, command, place, context),
         )
+        for test in outcome.events.tests:
+            test.files = keep_test_files(context.outputs, outcome.test_files.get(test.name, {}))
+        context.outputs.inventory.save()
+    return outcome
 
 
 def _record(step: plan.Bazel, command: CommandLine, outcome: Outcome, context: Context) -> None:
