@@ -78,6 +78,8 @@ class Gcs:
         self.fault = lambda call: None
         self.lacking = set()
         """The permissions that testIamPermissions leaves out."""
+        self.customer_key = False
+        """With a customer-managed key, listings leave out the checksums."""
         self.url = None
 
     @property
@@ -198,6 +200,9 @@ class _Handler(RequestHandler):
             self._list(call)
         elif call.verb == "copy":
             self._copy(call)
+        elif call.verb == "download" and "Range" in self.headers:
+            start = int(re.fullmatch(r"bytes=(\d+)-", self.headers["Range"])[1])
+            self._reply(206, self.storage.get_file(*self.gcs._split(call.uri))[start:])
         elif call.verb == "delete":
             self.gcs.remove(call.uri)
             self._reply(200, {})
@@ -232,8 +237,10 @@ class _Handler(RequestHandler):
         entries = {item["name"]: item for item in items} | dict.fromkeys(prefixes)
         rest = sorted(name for name in entries if name > call.query.get("pageToken", ""))
         page = rest[: self.gcs.page_size]
+        hidden = ("crc32c", "md5Hash") if self.gcs.customer_key else ()
+        items = [entries[name] for name in page if entries[name]]
         reply = {
-            "items": [entries[name] for name in page if entries[name]],
+            "items": [{key: item[key] for key in item if key not in hidden} for item in items],
             "prefixes": [name for name in page if not entries[name]],
         }
         self._reply(200, reply | ({"nextPageToken": page[-1]} if page != rest else {}))
@@ -261,7 +268,7 @@ class _Handler(RequestHandler):
             self._reply(200, {"access_token": f"token-of-{account}", "expires_in": 3600})
 
     def _reply(self, status, document):
-        body = json.dumps(document).encode()
+        body = document if isinstance(document, bytes) else json.dumps(document).encode()
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))
