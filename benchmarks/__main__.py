@@ -6,7 +6,7 @@ import sys
 
 from tfci.bazel.installing import cache_folder
 
-SUITES = ("wheels", "published", "release", "commands")
+SUITES = ("wheels", "published", "release", "commands", "why")
 
 parser = argparse.ArgumentParser(prog="nox -s benchmark --", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}")

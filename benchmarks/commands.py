@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import table, timed
+from benchmarks.measure import checked, table, timed
 from benchmarks.wheels import TENSORFLOW_CPU, local_dependencies, retagged
 from rig.bazel import ENVS, Demo, commit, edit, git, real_bazel, write
 from rig.checkout import Checkout
@@ -17,13 +17,6 @@ from rig.docker import BARE_IMAGE, TOOLS_IMAGE, docker_engine, tools_arguments
 from rig.servers import registry
 
 TENSORFLOW_ENVS = "py311,linux_x86"
-
-
-def checked(argv, code=0, **options):
-    timing = timed(argv, **options)
-    if timing.code != code:
-        sys.exit(f"{argv} exited {timing.code}:\n{timing.output[-3000:]}")
-    return timing
 
 
 def medians(commands, runs, **options):

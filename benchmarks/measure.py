@@ -31,6 +31,13 @@ def timed(argv, **options):
     return Timing(seconds, usage.ru_maxrss / unit, child.returncode, text)
 
 
+def checked(argv, code=0, **options):
+    timing = timed(argv, **options)
+    if timing.code != code:
+        sys.exit(f"{argv} exited {timing.code}:\n{timing.output[-3000:]}")
+    return timing
+
+
 def table(header, rows):
     for row in [header, ["---"] * len(header), *rows]:
         print("|", " | ".join(map(str, row)), "|")

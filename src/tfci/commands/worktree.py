@@ -82,8 +82,8 @@ def check_out(root: Path, commit: str) -> None:
         return
     # Unlike `--init`, this setting leaves alone the config that the user's checkout shares.
     update = ["-c", "submodule.active=.", "submodule", "update", "--force", "--recursive"]
-    sources = (_local_clones(root, current), [])
-    if all(git.ask(top, *options, *update) is None for options in sources):
+    local = _local_clones(root, current)
+    if git.ask(top, *local, *update) is None and git.ask(top, *update) is None:
         raise UsageError(
             f"The submodules of {commit[:12]} cannot be fetched.",
             "Run `git submodule update --init --recursive` at that commit to see why.",

@@ -9,6 +9,7 @@ print(("macosx_%s_0_" % mac if mac else "linux_") + platform.machine())
 """
 
 def _host(ctx):
+    ctx.getenv("PATH")  # Makes Bazel look again when PATH changes.
     python, version, platform = ctx.execute(["python3", "-c", _ASK_PYTHON]).stdout.splitlines()
     nightly = ctx.getenv("ML_WHEEL_TYPE") == "nightly"
     values = {

@@ -8,7 +8,7 @@ def _compile(ctx, out, flags, libraries = []):
     sources = [file.path for file in ctx.files.srcs if file.extension == "c"]
     ctx.actions.run(
         executable = CC,
-        arguments = ["-O2", "-I.", "-o", out.path] + flags + sources + [lib.path for lib in libraries],
+        arguments = ["-O2", "-I.", "-o", out.path] + ctx.fragments.cpp.copts + flags + sources + [lib.path for lib in libraries],
         inputs = ctx.files.srcs + libraries,
         outputs = [out],
         mnemonic = "Compile",
@@ -24,12 +24,12 @@ def _c_library(ctx):
         flags = ["-Wl,-undefined,dynamic_lookup", "-Wl,-install_name,@rpath/" + out.basename]
     _compile(ctx, out, ["-shared", "-fPIC"] + flags, ctx.files.deps)
 
-c_library = rule(_c_library, attrs = {"deps": _SOURCES, "out": attr.output(), "srcs": _SOURCES})
+c_library = rule(_c_library, attrs = {"deps": _SOURCES, "out": attr.output(), "srcs": _SOURCES}, fragments = ["cpp"])
 
 def _c_test(ctx):
     _compile(ctx, ctx.outputs.executable, [])
 
-c_test = rule(_c_test, attrs = {"srcs": _SOURCES}, test = True)
+c_test = rule(_c_test, attrs = {"srcs": _SOURCES}, fragments = ["cpp"], test = True)
 
 def _packed(ctx):
     members = {name: target.files.to_list()[0] for target, name in ctx.attr.files.items()}
