@@ -1,3 +1,4 @@
+import re
 import signal
 from pathlib import Path
 
@@ -47,6 +48,10 @@ def test_finds_a_planted_commit_past_an_infrastructure_failure(demo):
     assert details["first_bad"] == commits[21]
     assert [step["verdict"] for step in details["steps"][:3]] == ["bad", "good", "skip"]
     assert all(Path(step["logs"], "script.log").exists() for step in details["steps"])
+    assert "Goodbye" in Path(details["steps"][0]["logs"], "testlogs/greeting_test/test.log").read_text()
+    summary = (demo.output / "script.log").read_text("latin-1")
+    assert re.search(r"(?m)^  01-\w+ +bad .* Change 30\n  02-\w+ +good .*\n  03-\w+ +skip ", summary)
+    assert re.search(r"Change 22\nAuthor: Test <test@localhost>\n(.*\n)+ \| .*got: Goodbye", summary)
     assert state_of(demo.root) == before
 
 
@@ -145,6 +150,26 @@ def test_an_untracked_script_can_judge(checkout):
         "bisect", "--good", commits[0], "--bad", "HEAD", "--script", "judge.sh ending", "--json"
     )
     assert found.json["details"]["first_bad"] == commits[3]
+
+
+def test_each_commit_has_its_submodules_and_the_checkouts_disk_cache(checkout, tmp_path):
+    library = tmp_path / "library"
+    write(library / "ending", "exit 0")
+    git(library, "init", "-q")
+    commit(library, "Pass")
+    git(checkout.root, "-c", "protocol.file.allow=always", "submodule", "add", "-q", library, "lib")
+    commits = history(checkout, "cat build_output/cache/warm || exit 34; source lib/ending")
+    checkout.write("lib/ending", "exit 3")
+    commit(checkout.root / "lib", "Fail, in a commit that only this checkout has")
+    commits.append(commit(checkout.root, "Update the library"))
+    checkout.write("build_output/cache/warm", "")
+    before = state_of(checkout.root), (checkout.root / ".git/config").read_text()
+
+    found = bisect(checkout, commits, "--extra-env=disk_cache", "--json")
+    assert found.json["details"]["first_bad"] == commits[1]
+    assert (state_of(checkout.root), (checkout.root / ".git/config").read_text()) == before
+    assert (checkout.output / "cache/warm").exists()
+    assert git(checkout.root / "lib", "status", "--short") == ""
 
 
 def test_one_commits_variables_do_not_reach_the_next(checkout):

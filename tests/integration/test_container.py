@@ -99,6 +99,10 @@ def test_the_demos_wheel_job_passes_inside_and_keeps_its_cache(engine, tmp_path)
     assert "Container replaced" in result.stdout
     assert "(cached) PASSED" in result.stdout
     assert " | inside" in result.stdout
+    assert "inside" in (demo.output / "testlogs/greeting_test/test.log").read_text()
+    assert (demo.output / "testlogs/greeting_test/test.xml").exists()
+    (cause,) = demo.tfci("why", "--json").json["causes"]
+    assert (cause["kind"], cause["actions"]) == ("new", 2)
     removed = demo.tfci("clean", "--caches").stdout
     assert f"Removed volume {container_name(demo.root)}" in removed
     assert container_name(demo.root) not in engine.containers()

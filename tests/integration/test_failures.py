@@ -15,6 +15,14 @@ from rig.command import free_port
 from rig.tools import require
 
 HOSTILE = "</pre><script>document.title='owned'</script> ]]> | `x` \x1b[31m\x00\n::error::injected"
+WRITES_A_REPORT = """
+import os
+open(os.environ["XML_OUTPUT_FILE"], "w").write('''<testsuite>
+  <testcase classname="Sums" name="test_one"/>
+  <testcase classname="Sums" name="test_two"><failure message="1 != hush&amp;hush"/></testcase>
+</testsuite>''')
+exit(1)
+"""
 
 
 def summary_of(result):
@@ -52,13 +60,22 @@ def test_a_failed_test_and_a_flaky_one_are_told_apart(demo, tmp_path):
         flaky=True,
         local=True,
     )
-    summary = summary_of(demo.tfci("pycpp", code=3))
-    assert "Tests: 1 failed, 1 flaky, 3 passed" in summary
+    demo.add_test("with_cases", WRITES_A_REPORT)
+    summary = summary_of(demo.tfci("pycpp", code=3, env={"MY_TOKEN": "hush&hush"}))
+    assert "Tests: 2 failed, 1 flaky, 3 passed" in summary
+    assert "Failed: //:with_cases\n | Sums.test_two: 1 != ***\n" in summary
+    kept = demo.output / "testlogs"
+    assert (kept / "failing/test.log").read_text().count("noise") == 500
+    assert "test_one" in (kept / "with_cases/test.xml").read_text()
+    assert "hush" not in (kept / "with_cases/test.xml").read_text()
+    assert sorted(path.name for path in kept.iterdir()) == ["failing", "flaky", "with_cases"]
     assert "Flaky, and passed on a retry: //:flaky\n" in summary
     assert re.search(r"Failed: //:failing\n( \| noise\n)+ \| the last words\n", summary)
-    assert f"Rerun only what failed: tfci any -e {ENVS} //:failing\n" in summary
+    rerun = re.search(f"Rerun only what failed: tfci any -e {ENVS} (.*)", summary)[1]
+    assert sorted(rerun.split()) == ["//:failing", "//:with_cases"]
     again = demo.tfci("repro", demo.output / "run.json", "--json", code=3).json
-    assert [test["name"] for test in again["tests"]] == ["//:failing"]
+    assert sorted(test["name"] for test in again["tests"]) == ["//:failing", "//:with_cases"]
+    assert not (kept / "flaky").exists()
 
 
 def test_an_unreachable_cache_is_named_and_an_unreachable_executor_is_retried(demo):

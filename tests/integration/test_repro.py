@@ -1,6 +1,8 @@
 """From what a developer copied to the right plan."""
 
+import gzip
 import json
+import zipfile
 
 import pytest
 
@@ -118,6 +120,31 @@ def test_a_pasted_command(repro, line):
     assert (plan["job"], plan["tfci"]) == ("wheel", "py311,linux_x86")
 
 
+def test_an_excerpt_takes_its_envs_from_the_option_or_the_variable(repro):
+    excerpt = (
+        "ERROR: /w/core/BUILD:1:1: Compiling a.cc failed: (Exit 1): clang failed: error executing "
+        "CppCompile command (from target //core:lib) clang -c a.cc\nTarget //pip:wheel failed to build"
+    )
+    assert repro(excerpt)["command"] == "tfci any -e here,linux_x86,no_docker --mode build //core:lib"
+    assert repro(CONSOLE, "-e", "py311,rbe")["tfci"] == "py311,public_cache,disk_cache"
+    assert "-e" in repro(excerpt, env={"TFCI": None}, code=64)["error"]["fix"]
+
+
+def test_logs_as_people_save_them(checkout, tmp_path):
+    def repro(name, **options):
+        return checkout.tfci("repro", tmp_path / name, "--dry-run", "--json", **options).json
+
+    packed = gzip.compress(ACTIONS.encode("utf-16"))  # As PowerShell's `>` encodes it.
+    (tmp_path / "log.gz").write_bytes(packed)
+    (tmp_path / "cut.gz").write_bytes(packed[:-20])
+    with zipfile.ZipFile(tmp_path / "logs.zip", "w") as logs:
+        logs.writestr("0_passed.txt", "TFCI: py311\nRun ./ci/official/wheel.sh\n")
+        logs.writestr("1_failed.txt", ACTIONS + "##[error]Process completed with exit code 1.")
+        logs.writestr("failed/2_step.txt", "//only:part FAILED\n")
+    assert repro("log.gz")["targets"] == repro("logs.zip")["targets"] == ["//core:lib"]
+    assert "cannot be unpacked" in repro("cut.gz", code=64)["error"]["cause"]
+
+
 def test_only_labels_are_taken_from_the_targets_of_any(repro):
     plan = repro(
         "TFCI=py311\nTF_ANY_MODE=run\nTF_ANY_TARGETS=--run_under=rm //a:b\n+ ci/official/any.sh\nTF_ANY_SCRIPT=evil.sh"
@@ -132,7 +159,7 @@ def test_only_labels_are_taken_from_the_targets_of_any(repro):
         ("TFCI=py311,WORKSPACE\nci/official/wheel.sh", 65, "no env named"),
         ("TFCI=py311\nci/official/upload.sh", 64, "never uploads"),
         ("TFCI=py311", 64, "--job"),
-        ("nothing of use", 64, "no TFCI"),
+        ("nothing of use", 64, "neither a job nor a failed target"),
         ('{"tfci_version": "9", "format": 9', 64, "not a run record"),
     ],
 )

@@ -83,7 +83,7 @@ class _Search:
     def without_side_effects(self, causes: int) -> int:
         return (causes & ~self._side_effects if self._side_effects else causes) or causes
 
-    def _earlier(self, recording: Recording) -> list[Recording]:
+    def earlier(self, recording: Recording) -> list[Recording]:
         return self.theirs if self._their_last_run else self.mine[: self.mine.index(recording)]
 
     def _explain(self, new: _Execution) -> int:
@@ -92,7 +92,7 @@ class _Search:
         ways = [[recording] for recording in self._their_last_run if key in recording.outputs]
         found = [
             self.pair(new.recording, old.recording).explain(new.action, old.action)
-            for among in ways or [self._earlier(new.recording)]
+            for among in ways or [self.earlier(new.recording)]
             if (old := _last_execution(key, among))
         ]
         return min(found, key=int.bit_count) if found else self._without_earlier_execution(new)
@@ -107,7 +107,7 @@ class _Search:
     def _last_configurations(self, new: Recording) -> dict[str, tuple[Recording, str]]:
         return {
             name: (recording, configuration)
-            for recording in self._earlier(new)
+            for recording in self.earlier(new)
             for configuration, name in map(_split_configuration, sorted(recording.outputs))
         }
 
@@ -245,17 +245,12 @@ class _Pair:
             return self._search.cause("repository", f"@{external[1]}", f"changed, as in {path}")
         if not path.startswith("bazel-out/"):
             return self._search.cause("source", path, "changed")
-        new, old = (
-            _last_execution(path, self._new_history),
-            _last_execution(path, self._old_history),
-        )
-        if (
-            new
-            and old
-            and (path, now) in new.action.outputs
-            and (path, before) in old.action.outputs
-        ):
-            return self._search.pair(new.recording, old.recording).explain(new.action, old.action)
+        if new := _maker((path, now), self._new_history):
+            # A later execution that still gave the old file clears the changes up to that one.
+            for history in (self._search.earlier(new.recording), self._old_history):
+                if old := _maker((path, before), history):
+                    pair = self._search.pair(new.recording, old.recording)
+                    return pair.explain(new.action, old.action)
         holder = _last_holder(path, self._new_history)
         if holder and (target := holder.graph.links.get(path)):
             return self._file_cause(target, now, before)
@@ -293,6 +288,12 @@ def _last_execution(path: str, recordings: list[Recording]) -> _Execution | None
     holder = _last_holder(path, recordings)
     action = holder.graph.producers.get(path) if holder else None
     return _Execution(holder, action) if holder and action else None
+
+
+def _maker(file: File, recordings: list[Recording]) -> _Execution | None:
+    """Return the last execution that made this path, if it gave these contents."""
+    last = _last_execution(file[0], recordings)
+    return last if last and file in last.action.outputs else None
 
 
 def _split_configuration(path: str) -> tuple[str, str]:

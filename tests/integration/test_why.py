@@ -1,0 +1,100 @@
+"""`tfci why` and the warning about a cold remote cache, with real Bazel."""
+
+import json
+import shutil
+
+from rig.bazel import ENVS, edit, write
+from rig.command import start_tfci, wait_until
+from rig.servers import http_cache
+from tfci.bazel.why.zstd import zstd
+
+STAMP = """
+genrule(name = "stamp", outs = ["stamp.txt"], cmd = "echo $$RANDOM $$RANDOM >$@")
+genrule(name = "stamped", srcs = ["stamp.txt"], outs = ["stamped.txt"], cmd = "cp $< $@")
+"""
+# Long commands fill Bazel's buffer, as a compiler's do. The last action waits for the test.
+MANY = """
+[
+    genrule(
+        name = "g%d" % n, outs = ["o%d" % n],
+        cmd = ": >$@ # %s" % [hash(str(n * 7919 + k * k)) * 48271 % 999983 for k in range(1500)],
+    )
+    for n in range(230)
+]
+genrule(
+    name = "last", srcs = ["o%d" % n for n in range(230)], outs = ["end"],
+    cmd = "until [ -e {gate} ]; do sleep 0.1; done; touch $@",
+)
+"""
+
+
+def causes(answer):
+    return [(cause["kind"], cause["subject"], cause["actions"]) for cause in answer["causes"]]
+
+
+def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
+    """The changes add up, so each is compared with executions from several earlier runs."""
+    demo.add_targets(STAMP)
+    env = {"PATH": demo.variables["PATH"], "PRIVATE": "not-for-others", "MY_TOKEN": "hush-hush"}
+    # The suffix gives new output paths, so that no other test's outputs are up to date.
+    flags = ["--platform_suffix=why", "--repo_env=PRIVATE"]
+
+    def build():
+        targets = ["//:wheel", "//:libtensorflow", "//:stamped"]
+        demo.tfci("any", "--mode=build", "--", *flags, *targets, env=env)
+
+    def why_it_rebuilds():
+        build()
+        return causes(demo.tfci("why", "--json").json)
+
+    assert "No Bazel build is recorded" in demo.tfci("why", code=64).stderr
+    build()
+    elsewhere = shutil.copytree(demo.output, tmp_path / "ci")
+
+    edit(demo.root / "native/greeting.c", "Hello", "Hello again")
+    assert why_it_rebuilds() == [("source", "native/greeting.c", 2)]
+    edit(demo.root / "tensorflow/c/c_api.h", "#include", "// A remark.\n#include")
+    assert why_it_rebuilds() == [("source", "tensorflow/c/c_api.h", 2)]
+    (demo.root / "bazel-bin/stamp.txt").unlink()
+    assert why_it_rebuilds() == [("not reproducible", "Genrule //:stamp", 2)]
+    flags.append("--copt=-g")
+    assert why_it_rebuilds() == [("flag", "--copt", 5)]
+
+    # A run that left only its run.json still shows the flag.
+    shutil.rmtree(elsewhere / "why")
+    assert "flag --copt: none -> --copt=-g" in demo.tfci("why", elsewhere).stdout
+
+    write(demo.root / ".bazelrc.user", "build --copt=-O0 --repo_env=MINE=not-for-others\n")
+    assert why_it_rebuilds() == [("rc file", ".bazelrc.user", 5)]
+    compiler = write(tmp_path / "tools/cc", f'#!/bin/sh\nexec {shutil.which("cc")} -s "$@"', 0o755)
+    env["PATH"] = f"{compiler.parent}:{env['PATH']}"
+    assert why_it_rebuilds() == [("program", str(compiler), 5)]
+    # The demo keeps PATH from its actions. TensorFlow's do get it.
+    flags += ["--action_env=PATH", "--action_env=MY_TOKEN"]
+    build()
+    env["PATH"] += ":/stray"
+    assert why_it_rebuilds() == [("variable", "PATH", 5)]
+
+    kept = b"".join(zstd.decompress(path.read_bytes()) for path in demo.output.glob("why/*"))
+    assert b"MY_TOKEN=***" in kept
+    assert b"hush-hush" not in kept
+    assert b"not-for-others" not in kept
+
+
+def test_a_cache_with_no_hits_is_named_once_while_the_build_runs(demo, tmp_path):
+    demo.add_targets(MANY.format(gate=tmp_path / "go"))
+    write(demo.root / ".bazelrc.user", "build --action_env=STRAY=1\n")
+    with http_cache(tmp_path / "cache") as cache:
+        arguments = ["-e", f"{ENVS},public_cache", "--mode=build", "--", "--spawn_strategy=local"]
+        env = demo.variables | {"TFCI_REMOTE_CACHE_URL": cache.url}
+        run = start_tfci("any", *arguments, "//:last", cwd=demo.root, env=env)
+        try:
+            log = demo.output / "script.log"
+            wait_until(lambda: log.exists() and b"no hits" in log.read_bytes(), "the warning", 120)
+        finally:
+            (tmp_path / "go").touch()
+            output = run.communicate(timeout=60)[0]
+    assert run.returncode == 0, output
+    warnings = json.loads((demo.output / "run.json").read_text())["warnings"]
+    (warning,) = [warning for warning in warnings if "no hits" in warning]
+    assert "0 in the last 200 actions. The likely cause: flags from .bazelrc.user" in warning
