@@ -91,12 +91,9 @@ def add_secret(value: str) -> None:
         if line not in _secrets.values and not _TOO_COMMON.fullmatch(line):
             escaped = line.replace("\\", "\\\\")
             xml = line.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+            attribute = xml.replace('"', "&quot;")
             _secrets.values |= {
-                *(
-                    xml,
-                    xml.replace('"', "&quot;"),
-                    xml.replace('"', "&quot;").replace("'", "&apos;"),
-                ),
+                *(xml, attribute, attribute.replace("'", "&apos;")),
                 *(line, escaped.replace("'", "\\'"), escaped.replace('"', '\\"')),
                 *(line.replace("'", "'\\''"), line.replace("'", "'\"'\"'")),
                 quote(_encode(line), safe=""),

@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from rig.bazel import ENVS, Demo, git, write
+from rig.bazel import ENVS, Demo, commit, git, write
 from rig.checkout import Checkout
 from rig.command import TFCI, environment, free_port, start_tfci, wait_until
 from rig.docker import BARE_IMAGE, TOOLS_IMAGE, tools_arguments
@@ -164,6 +164,16 @@ def test_a_worktree_and_an_output_folder_outside(contained, tmp_path):
     step(contained, command, options=["-C", tmp_path / "tree"], TFCI_OUTPUT_DIR=tmp_path / "out")
     assert (tmp_path / "out/head").read_text() == "ref: refs/heads/tree\n"
     contained.tfci("clean", "-C", tmp_path / "tree")
+
+
+def test_a_bisection_sees_the_checkouts_disk_cache(contained):
+    good = commit(contained.root, "Scripts")
+    contained.write("broken", "")
+    bad = commit(contained.root, "Break it")
+    contained.write("build_output/cache/warm", "")
+    env = {"TFCI_STEP": "ls build_output/cache/warm || exit 125; [[ ! -e broken ]]"}
+    options = ["--good", good, "--bad", bad, "--script=pycpp", "--extra-env=disk_cache", "--json"]
+    assert contained.tfci("bisect", *options, env=env).json["details"]["first_bad"] == bad
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

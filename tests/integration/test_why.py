@@ -49,10 +49,10 @@ def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
 
     assert "No Bazel build is recorded" in demo.tfci("why", code=64).stderr
     build()
-    elsewhere = shutil.copytree(demo.output, tmp_path / "ci")
 
     edit(demo.root / "native/greeting.c", "Hello", "Hello again")
     assert why_it_rebuilds() == [("source", "native/greeting.c", 2)]
+    elsewhere = shutil.copytree(demo.output, tmp_path / "ci")
     edit(demo.root / "tensorflow/c/c_api.h", "#include", "// A remark.\n#include")
     assert why_it_rebuilds() == [("source", "tensorflow/c/c_api.h", 2)]
     (demo.root / "bazel-bin/stamp.txt").unlink()
@@ -60,6 +60,11 @@ def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
     flags.append("--copt=-g")
     assert why_it_rebuilds() == [("flag", "--copt", 5)]
 
+    against_ci = causes(demo.tfci("why", elsewhere, "--json").json)
+    assert against_ci == [("flag", "--copt", 5), ("source", "tensorflow/c/c_api.h", 2)]
+    newest = max(elsewhere.glob("why/*"))
+    newest.write_bytes(newest.read_bytes()[:-50])
+    assert "is damaged" in demo.tfci("why", elsewhere, code=64).stderr
     # A run that left only its run.json still shows the flag.
     shutil.rmtree(elsewhere / "why")
     assert "flag --copt: none -> --copt=-g" in demo.tfci("why", elsewhere).stdout

@@ -13,7 +13,7 @@ from tfci.bazel.installing import cache_folder, with_own_tools
 from tfci.bazel.rc_files import expanded_flags
 from tfci.config.checkout import EnvFile, env_files
 from tfci.config.load import Config
-from tfci.docker.engine import container_name, remove_container
+from tfci.docker.engine import container_name, mount_option, remove_container
 from tfci.errors import TfciError, UsageError
 from tfci.machine import Host, cleaning_up
 from tfci.plan import Plan, StartContainer, Step
@@ -134,7 +134,7 @@ def with_disk_cache_of(root: Path, plan: Plan, config: Config) -> Plan:
 
     def mount(step: Step) -> list[Step]:
         if isinstance(step, StartContainer):
-            return [replace(step, arguments=(*step.arguments, f"--volume={cache}:{cache}"))]
+            return [replace(step, arguments=(*step.arguments, mount_option("bind", cache, cache)))]
         return [step]
 
     return plan.with_steps(mount)

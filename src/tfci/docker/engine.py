@@ -82,7 +82,7 @@ def remove_container(root: Path, *, with_cache: bool) -> list[str]:
     return removed
 
 
-def _mount(kind: str, source: str | Path, target: str | Path) -> str:
+def mount_option(kind: str, source: str | Path, target: str | Path) -> str:
     """`--mount` reads CSV, so unlike `-v` it takes a path with a colon or a comma."""
     row = io.StringIO()
     csv.writer(row, lineterminator="").writerow([f"type={kind}", f"src={source}", f"dst={target}"])
@@ -131,9 +131,9 @@ def ensure_container(
         return "restarted"
     if found:
         docker("rm", "--force", name)
-    mounts = [_mount("bind", folder, folder) for folder in folders]
+    mounts = [mount_option("bind", folder, folder) for folder in folders]
     if not any(re.search(f"[:=]{CACHE}/?([:,]|$)", word) for word in arguments):
-        mounts.append(_mount("volume", name, CACHE))
+        mounts.append(mount_option("volume", name, CACHE))
     shown, values = _by_name(arguments)
     own = ["--name", name, "--label", f"{_LABEL}={digest}", "--workdir", str(root), *mounts]
     done = host.run(["docker", "run", *shown, *own, "-itd", image_id, "bash"], cwd=root, env=values)

@@ -29,6 +29,7 @@ Kind = Literal[
 _GENERATED = re.compile(r"bazel-out/([^/]+)/(.*)")
 _EXTERNAL = re.compile(r"(?:external|\.\.)/([^/]+)/")
 _NAMES_THE_CONFIGURATION = ("--compilation_mode", "--cpu", "--platforms", "--platform_suffix")
+_SET_BY_FLAG = {"TESTBRIDGE_TEST_ONLY": "--test_filter", "TEST_TIMEOUT": "--test_timeout"}
 _MOST_WORDS = 8
 
 
@@ -192,8 +193,9 @@ class _Pair:
         return self._variables[new.variables, old.variables]
 
     def _variable_cause(self, name: str, before: str | None, now: str | None) -> int:
-        for option in ("--action_env", "--host_action_env", "--test_env"):
-            if change := self._changes.get(f"{option}={name}"):
+        options = [f"--{kind}_env={name}" for kind in ("action", "host_action", "test")]
+        for option in (*options, _SET_BY_FLAG.get(name, "")):
+            if change := self._changes.get(option):
                 return self._option_cause(change)
         sides = [[] if value is None else [value or "''"] for value in (before, now)]
         if name.endswith("PATH") and before and now:
