@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import checked, table, timed
+from benchmarks.measure import checked, table
 from benchmarks.wheels import TENSORFLOW_CPU, local_dependencies, retagged
 from rig.bazel import ENVS, Demo, commit, edit, git, real_bazel, write
 from rig.checkout import Checkout

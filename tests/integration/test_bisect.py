@@ -48,10 +48,17 @@ def test_finds_a_planted_commit_past_an_infrastructure_failure(demo):
     assert details["first_bad"] == commits[21]
     assert [step["verdict"] for step in details["steps"][:3]] == ["bad", "good", "skip"]
     assert all(Path(step["logs"], "script.log").exists() for step in details["steps"])
-    assert "Goodbye" in Path(details["steps"][0]["logs"], "testlogs/greeting_test/test.log").read_text()
+    assert (
+        "Goodbye"
+        in Path(details["steps"][0]["logs"], "testlogs/greeting_test/test.log").read_text()
+    )
     summary = (demo.output / "script.log").read_text("latin-1")
-    assert re.search(r"(?m)^  01-\w+ +bad .* Change 30\n  02-\w+ +good .*\n  03-\w+ +skip ", summary)
-    assert re.search(r"Change 22\nAuthor: Test <test@localhost>\n(.*\n)+ \| .*got: Goodbye", summary)
+    assert re.search(
+        r"(?m)^  01-\w+ +bad .* Change 30\n  02-\w+ +good .*\n  03-\w+ +skip ", summary
+    )
+    assert re.search(
+        r"Change 22\nAuthor: Test <test@localhost>\n(.*\n)+ \| .*got: Goodbye", summary
+    )
     assert state_of(demo.root) == before
 
 

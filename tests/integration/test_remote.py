@@ -67,7 +67,9 @@ def test_a_second_checkout_builds_from_the_cache(demo, bazel, tmp_path):
         second.bazel("shutdown")
     assert "Actions: 0 ran locally, 0 ran remotely, 3 cache hits" in result.stdout
     assert contents(second) == contents(demo)
-    reports = "".join(path.read_text() for path in second.output.iterdir() if path.suffix != ".whl")
+    reports = "".join(
+        path.read_text() for path in second.output.glob("*.*") if path.suffix != ".whl"
+    )
     assert "X-Key=***" in result.stdout
     assert "hush" not in result.output + reports
 

@@ -125,7 +125,9 @@ def test_an_excerpt_takes_its_envs_from_the_option_or_the_variable(repro):
         "ERROR: /w/core/BUILD:1:1: Compiling a.cc failed: (Exit 1): clang failed: error executing "
         "CppCompile command (from target //core:lib) clang -c a.cc\nTarget //pip:wheel failed to build"
     )
-    assert repro(excerpt)["command"] == "tfci any -e here,linux_x86,no_docker --mode build //core:lib"
+    assert (
+        repro(excerpt)["command"] == "tfci any -e here,linux_x86,no_docker --mode build //core:lib"
+    )
     assert repro(CONSOLE, "-e", "py311,rbe")["tfci"] == "py311,public_cache,disk_cache"
     assert "-e" in repro(excerpt, env={"TFCI": None}, code=64)["error"]["fix"]
 

@@ -45,7 +45,8 @@ def totals(record: Record) -> dict[str, str]:
         figures["Tests"] = ", ".join(
             f"{count} {status}" for status, count in sorted(counts.items())
         )
-    timed = sorted((s for s in record.stages if s.seconds), key=lambda stage: -stage.seconds)
+    timed = [stage for stage in record.stages if stage.seconds and not stage.verdict]
+    timed.sort(key=lambda stage: -stage.seconds)
     if len(timed) > 2 and record.status == "passed":
         figures["Slowest"] = ", ".join(f"{s.name} {duration(s.seconds)}" for s in timed[:3])
     return figures

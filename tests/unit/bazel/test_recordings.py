@@ -33,7 +33,14 @@ def test_a_log_that_is_cut_short_gives_its_whole_entries(seed):
 def test_only_recordings_that_hold_no_last_execution_are_dropped(seed, tmp_path):
     chance, runs = random.Random(seed), {}
     for day in range(1, 13):
-        facts = {"job": "any", "envs": [], "commit": None, "image": "", "verb": "build", "flags": []}
+        facts = {
+            "job": "any",
+            "envs": [],
+            "commit": None,
+            "image": "",
+            "verb": "build",
+            "flags": [],
+        }
         path, outputs = history.next_path(tmp_path), chance.sample("abcdef", chance.randrange(4))
         history.write_recording(path, Setup(started=datetime(2027, 1, day), **facts), outputs, {})
         for recording in history.needless(history.recordings_in(tmp_path)):
