@@ -21,7 +21,8 @@ build --spawn_strategy=standalone  # As in TensorFlow.
 # of the packages below. Unlike one it takes almost no time, which is the worst case for recording.
 RULES = """
 def _library(ctx):
-    headers = depset(ctx.files.hdrs, transitive = [dep[OutputGroupInfo].headers for dep in ctx.attr.deps])
+    below = [dep[OutputGroupInfo].headers for dep in ctx.attr.deps]
+    headers = depset(ctx.files.hdrs, transitive = below)
     flags = ["-Iexternal/library_%d/include" % n for n in range(100)]
     objects = [ctx.actions.declare_file(source.basename + ".o") for source in ctx.files.srcs]
     for source, out in zip(ctx.files.srcs, objects):

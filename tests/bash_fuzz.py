@@ -90,7 +90,7 @@ COMMANDS += ["fails", "tfrun fails", "tfrun bazel test //fails"]
 
 RECORDER = """#!/bin/bash
 name=${0##*/} words=()
-for word; do [[ $word == --*build_event_json_file* ]] || words+=("$word"); done
+for word; do [[ $word =~ ^--.*(build_event_json|execution_log_compact)_file ]] || words+=("$word"); done
 [[ $name != reads ]] || words+=("$(cat)")
 line=$(printf '%s|' "$name" "${words[@]}" "$PWD" "${E-unset}" "$(umask)" "$(ulimit -S -n)")
 echo "$line" >>"$RECORDING"

@@ -2,17 +2,19 @@
 
 import json
 import shutil
+import signal
 
 from rig.bazel import ENVS, edit, write
 from rig.command import start_tfci, wait_until
 from rig.servers import http_cache
+from tfci.bazel.why.history import recordings_in
 from tfci.bazel.why.zstd import zstd
 
 STAMP = """
 genrule(name = "stamp", outs = ["stamp.txt"], cmd = "echo $$RANDOM $$RANDOM >$@")
 genrule(name = "stamped", srcs = ["stamp.txt"], outs = ["stamped.txt"], cmd = "cp $< $@")
 """
-# Long commands fill Bazel's buffer, as a compiler's do. The last action waits for the test.
+# Long commands fill Bazel's buffer, as a compiler's do. The last action lasts until it is stopped.
 MANY = """
 [
     genrule(
@@ -23,7 +25,7 @@ MANY = """
 ]
 genrule(
     name = "last", srcs = ["o%d" % n for n in range(230)], outs = ["end"],
-    cmd = "until [ -e {gate} ]; do sleep 0.1; done; touch $@",
+    cmd = "sleep 300",
 )
 """
 
@@ -87,7 +89,7 @@ def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
 
 
 def test_a_cache_with_no_hits_is_named_once_while_the_build_runs(demo, tmp_path):
-    demo.add_targets(MANY.format(gate=tmp_path / "go"))
+    demo.add_targets(MANY)
     write(demo.root / ".bazelrc.user", "build --action_env=STRAY=1\n")
     with http_cache(tmp_path / "cache") as cache:
         arguments = ["-e", f"{ENVS},public_cache", "--mode=build", "--", "--spawn_strategy=local"]
@@ -97,9 +99,33 @@ def test_a_cache_with_no_hits_is_named_once_while_the_build_runs(demo, tmp_path)
             log = demo.output / "script.log"
             wait_until(lambda: log.exists() and b"no hits" in log.read_bytes(), "the warning", 120)
         finally:
-            (tmp_path / "go").touch()
+            run.send_signal(signal.SIGINT)
             output = run.communicate(timeout=60)[0]
-    assert run.returncode == 0, output
+    assert run.returncode == 130, output
     warnings = json.loads((demo.output / "run.json").read_text())["warnings"]
     (warning,) = [warning for warning in warnings if "no hits" in warning]
     assert "0 in the last 200 actions. The likely cause: flags from .bazelrc.user" in warning
+    assert len(recordings_in(demo.output)[-1].graph.actions) >= 200
+
+
+def test_the_users_own_execution_log_is_left_to_them(demo):
+    def build(*flags):
+        demo.tfci("any", "--mode=build", "--", "--platform_suffix=own", *flags, "//:greeting")
+
+    build("--execution_log_compact_file=own.zst")
+    build("--copt=-g", "--execution_log_compact_file=own.zst")
+    assert causes(demo.tfci("why", "--json").json) == [("flag", "--copt", 1)]
+    build("--copt=-O1", "--execution_log_json_file=own.json")
+    said = demo.tfci("why").stdout
+    assert "The last run has no execution log" in said
+    assert "flag --copt: --copt=-g -> --copt=-O1" in said
+    assert "greeting.c" in (demo.root / "own.json").read_text("latin-1")
+
+
+def test_an_older_bazel_builds_without_the_log(checkout):
+    flag = "--execution_log_compact_file"
+    old = f'[[ "$*" != *{flag}* ]] || {{ echo "Unrecognized option: {flag}=x"; exit 2; }}'
+    checkout.tfci("build", env={"ON_BUILD": old})
+    checkout.write(".bazelversion", "6.5.0")
+    checkout.tfci("build", env={"ON_BUILD": old})
+    assert [flag in " ".join(call) for call in checkout.bazel_calls()] == [True, False, False]
