@@ -71,7 +71,8 @@ def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
     shutil.rmtree(elsewhere / "why")
     assert "flag --copt: none -> --copt=-g" in demo.tfci("why", elsewhere).stdout
 
-    write(demo.root / ".bazelrc.user", "build --copt=-O0 --repo_env=MINE=not-for-others\n")
+    private = "--repo_env=MINE=not-for-others --remote_header=X-Key=hush-too"
+    write(demo.root / ".bazelrc.user", f"build --copt=-O0 {private}\n")
     assert why_it_rebuilds() == [("rc file", ".bazelrc.user", 5)]
     compiler = write(tmp_path / "tools/cc", f'#!/bin/sh\nexec {shutil.which("cc")} -s "$@"', 0o755)
     env["PATH"] = f"{compiler.parent}:{env['PATH']}"
@@ -84,7 +85,7 @@ def test_each_change_is_named_as_the_one_cause(demo, tmp_path):
 
     kept = b"".join(zstd.decompress(path.read_bytes()) for path in demo.output.glob("why/*"))
     assert b"MY_TOKEN=***" in kept
-    assert b"hush-hush" not in kept
+    assert b"hush" not in kept
     assert b"not-for-others" not in kept
 
 
