@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from rig.bazel import ENVS, Demo, git, write
+from rig.bazel import ENVS, Demo, commit, git, write
 from rig.checkout import Checkout
 from rig.command import TFCI, environment, free_port, start_tfci, wait_until
 from rig.docker import BARE_IMAGE, TOOLS_IMAGE, podman_engine, tools_arguments
@@ -99,6 +99,10 @@ def test_the_demos_wheel_job_passes_inside_and_keeps_its_cache(engine, tmp_path)
     assert "Container replaced" in result.stdout
     assert "(cached) PASSED" in result.stdout
     assert " | inside" in result.stdout
+    assert "inside" in (demo.output / "testlogs/greeting_test/test.log").read_text()
+    assert (demo.output / "testlogs/greeting_test/test.xml").exists()
+    (cause,) = demo.tfci("why", "--json").json["causes"]
+    assert (cause["kind"], cause["actions"]) == ("new", 2)
     removed = demo.tfci("clean", "--caches").stdout
     assert f"Removed volume {container_name(demo.root)}" in removed
     assert container_name(demo.root) not in engine.containers()
@@ -160,6 +164,16 @@ def test_a_worktree_and_an_output_folder_outside(contained, tmp_path):
     step(contained, command, options=["-C", tmp_path / "tree"], TFCI_OUTPUT_DIR=tmp_path / "out")
     assert (tmp_path / "out/head").read_text() == "ref: refs/heads/tree\n"
     contained.tfci("clean", "-C", tmp_path / "tree")
+
+
+def test_a_bisection_sees_the_checkouts_disk_cache(contained):
+    good = commit(contained.root, "Scripts")
+    contained.write("broken", "")
+    bad = commit(contained.root, "Break it")
+    contained.write("build_output/cache/warm", "")
+    env = {"TFCI_STEP": "ls build_output/cache/warm || exit 125; [[ ! -e broken ]]"}
+    options = ["--good", good, "--bad", bad, "--script=pycpp", "--extra-env=disk_cache", "--json"]
+    assert contained.tfci("bisect", *options, env=env).json["details"]["first_bad"] == bad
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from functools import partial
 from pathlib import Path
 
 from tfci import plan, run_record
@@ -17,6 +18,8 @@ from tfci.masking import mask
 from tfci.run_record import Failure, Invocation
 from tfci.runner.context import Build, Context
 from tfci.runner.edited_files import lock_files
+from tfci.runner.recording import recording
+from tfci.runner.report_files import keep_test_files
 from tfci.runner.state import bazel_locale, scratch
 from tfci.runner.steps.commands import expanded_argv
 
@@ -72,16 +75,21 @@ def _invoke(step: plan.Bazel, command: CommandLine, context: Context) -> Outcome
     log, machine = context.session.run_log, context.machine(step)
     locale = bazel_locale(context.root, machine)
     with scratch(context.root) as folder:
-        return invoking.invoke(
+        variables = {**step.env, **locale}
+        place = invoking.Place(runner, machine, step.cwd or context.root, variables, folder)
+        outcome = invoking.invoke(
             command,
-            invoking.Place(
-                runner, machine, step.cwd or context.root, {**step.env, **locale}, folder
-            ),
+            place,
             sink,
             lambda message: log.say(message, bold=True),
             retries=context.config.settings.bazel_retries,
             colour=log.colour and runner is machine,
+            watch=partial(recording, command, place, context),
         )
+        for test in outcome.events.tests:
+            test.files = keep_test_files(context.outputs, outcome.test_files.get(test.name, {}))
+        context.outputs.inventory.save()
+    return outcome
 
 
 def _record(step: plan.Bazel, command: CommandLine, outcome: Outcome, context: Context) -> None:
