@@ -218,6 +218,18 @@ def stop_after(seconds: float) -> None:
     signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
+@contextmanager
+def time_limit(seconds: float) -> Iterator[threading.Event]:
+    """Yield an event that is set after this long, to pass to `Machine.run` as `cancel`."""
+    expired = threading.Event()
+    timer = threading.Timer(seconds, expired.set)
+    timer.start()
+    try:
+        yield expired
+    finally:
+        timer.cancel()
+
+
 def capture(
     argv: Argv,
     *,

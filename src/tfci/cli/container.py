@@ -38,7 +38,7 @@ def shell(command: tuple[str, ...], envs: str | None, checkout: str | None) -> N
 
 @click.command(epilog=example("tfci clean --dry-run"))
 @click.option(
-    "--caches", is_flag=True, help="Also remove the disk cache and the container's volume."
+    "--caches", is_flag=True, help="Also remove caches, downloaded wheels and the volume."
 )
 @options.checkout
 @options.dry_run

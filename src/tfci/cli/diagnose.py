@@ -8,6 +8,9 @@ import click
 from tfci.cli import options
 from tfci.cli.options import example
 
+_END = "A commit, or with --wheels a version or a date."
+_SCRIPT_SECONDS = 600
+
 
 @click.command(epilog=example("tfci repro failed-job.log", "pbpaste | tfci repro - --dry-run"))
 @click.argument("file", type=click.File("rb"))
@@ -72,15 +75,24 @@ def repro(
 
 @click.command(
     epilog=example(
-        "tfci bisect -e py312,linux_x86 --good v2.20.0 --bad HEAD //tensorflow/core:lib_test"
+        "tfci bisect -e py312,linux_x86 --good v2.20.0 --bad HEAD //tensorflow/core:lib_test",
+        "tfci bisect --wheels tf-nightly-cpu --good 2026-03-01 --bad 2026-06-30 --script repro.py",
     )
 )
-@click.option("--good", required=True, envvar="TF_BISECT_GOOD", show_envvar=True, metavar="COMMIT")
-@click.option("--bad", required=True, envvar="TF_BISECT_BAD", show_envvar=True, metavar="COMMIT")
+@click.option("--good", required=True, envvar="TF_BISECT_GOOD", show_envvar=True, help=_END)
+@click.option("--bad", required=True, envvar="TF_BISECT_BAD", show_envvar=True, help=_END)
 @click.option(
     "--script", envvar="TF_BISECT_SCRIPT", show_envvar=True, default="", help="A job or script."
 )
 @click.option("--repeat", type=click.IntRange(1, 1000), default=1, help="Passes needed to be good.")
+@click.option("--wheels", "project", metavar="PROJECT", help="Search published versions of this.")
+@click.option("--bucket", metavar="URI", help="Take the wheels from this folder of releases.")
+@click.option(
+    "--script-timeout",
+    type=click.FloatRange(0, 10**6, min_open=True),
+    metavar="SECONDS",
+    help=f"With --wheels, a script that takes longer is bad. [default: {_SCRIPT_SECONDS}]",
+)
 @options.any_request
 @options.envs
 @options.checkout
@@ -92,6 +104,9 @@ def bisect(
     bad: str,
     script: str,
     repeat: int,
+    project: str | None,
+    bucket: str | None,
+    script_timeout: float | None,
     targets: tuple[str, ...],
     mode: str,
     extra_env: str,
@@ -104,8 +119,27 @@ def bisect(
     """Find the first commit at which TARGETS, or a job, fail. Never uploads.
 
     It works in a separate worktree, so your branch and uncommitted changes stay as they are.
+
+    With --wheels it compiles nothing, and needs no checkout: it runs the script in a venv of each
+    published version. The script exits with 0 for good, 125 to skip, and anything else for bad.
     """
     import os
+
+    if project:
+        from tfci.commands.wheel_bisect import command
+        from tfci.config.load import load_config
+
+        if targets:
+            raise click.UsageError("--wheels runs no Bazel targets. Give --script FILE.")
+        options.limit_time(timeout)
+        found = command.find_script(script, script_timeout or _SCRIPT_SECONDS)
+        config = load_config(envs, checkout)
+        wheels = command.prepare(config, project, bucket, good, bad, found)
+        if dry_run:
+            return command.show_plan(wheels, as_json)
+        return command.bisect_wheels(wheels, repeat, config, as_json)
+    if bucket or script_timeout:
+        raise click.UsageError("--bucket and --script-timeout go with --wheels.")
 
     from tfci.commands.bisect import Bisection, bisect, commits_between
     from tfci.commands.worktree import require_commit
@@ -138,6 +172,7 @@ def bisect(
     else:
         options.limit_time(timeout)
         bisect(search, config, as_json)
+    return None
 
 
 @click.command(epilog=example("tfci why", "tfci why ~/Downloads/ci-build-output"))

@@ -22,7 +22,7 @@ _OTHER_COMMANDS = {
         "env": ("developer", "Show each setting and the file that set it."),
         "doctor": ("developer", "Check that this machine can run a job."),
         "repro": ("diagnose", "Run a failed CI job here, from its log."),
-        "bisect": ("diagnose", "Find the commit that broke a job."),
+        "bisect": ("diagnose", "Find the commit or the published wheel that broke something."),
         "why": ("diagnose", "Say why Bazel rebuilt what it did."),
         "shell": ("container", "Open a shell in the job's environment."),
         "clean": ("container", "Remove this checkout's container and outputs."),

@@ -135,7 +135,7 @@ def diff(old: Path, new: Path, waive: tuple[str, ...], as_json: bool) -> None:
             sides = report.side_json(old, before), report.side_json(new, after)
             terminal.print_json(report.difference_json(*sides, difference, findings))
         else:
-            report.show_difference(before, after, difference)
+            terminal.say_lines(report.difference_lines(before, after, difference))
             report.show_inspection(new, findings)
 
     judge(new.name, difference.findings, waivers, show)

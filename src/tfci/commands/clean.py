@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfci import environment
+from tfci.commands.wheel_bisect import cache as wheel_cache
 from tfci.commands.worktree import worktree_root
 from tfci.docker.engine import container_name, remove_container
 from tfci.report import terminal
@@ -24,7 +25,8 @@ def removable(root: Path, *, caches: bool) -> list[str]:
 
 def _paths(inventory: Inventory, caches: bool) -> list[Path]:
     files = [path for path in sorted(inventory.files) if inventory.owns(path)]
-    return files + [cache for cache in sorted(inventory.caches) if caches and cache.is_dir()]
+    folders = [*sorted(inventory.caches), wheel_cache.folder()] if caches else []
+    return files + [folder for folder in folders if folder.is_dir()]
 
 
 def clean(root: Path, *, caches: bool) -> Iterator[str]:

@@ -53,7 +53,7 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
         name = f"{len(steps) + 1:02}-{candidates.short_name(candidate)}"
         with run.stage(name) as stage:
             stage.subject = candidates.subject(candidate)
-            run.run_log.say(f"Testing {candidates.short_name(candidate)} {stage.subject}")
+            run.run_log.say(f"Testing {candidates.short_name(candidate)} {stage.subject}".strip())
             # One failure is enough to call a flaky candidate bad.
             for attempt in range(1, repeat + 1):
                 folder = logs / (name if attempt == 1 else f"{name}-{attempt}")
@@ -74,7 +74,7 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
                 f"Choose another {noun} for that end. For a flaky test, add --repeat.",
             )
     suspects = details["suspects"] = candidates.narrow(good, bad, test)
-    titles = [f"{suspect} {candidates.subject(suspect)}" for suspect in suspects]
+    titles = [f"{suspect} {candidates.subject(suspect)}".strip() for suspect in suspects]
     if len(suspects) > 1:
         details["first_bad"] = None
         details["conclusion"] = [f"The first bad {noun} is one of:", *titles]

@@ -10,6 +10,7 @@ from tfci.upstream import DEFAULT_ENV, ENVS
 STATE = Path(".tfci")
 """What tfci keeps between runs. It is inside the checkout, so that a container sees it too."""
 SCRATCH = STATE / "scratch"
+VENVS = STATE / "venvs"
 PROJECT_FILE = "tfci.env"
 _BUILT_IN_ENVS = Path(__file__).parents[1] / "envs"
 _WORKSPACE_MARKS = ("MODULE.bazel", "WORKSPACE", "WORKSPACE.bazel", "REPO.bazel")

@@ -1,6 +1,7 @@
 """What `repair`, `inspect`, `diff` and `size` show, to people and as JSON."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import asdict
 from itertools import accumulate
 from pathlib import Path
@@ -53,23 +54,28 @@ def inspection_json(wheel: Path, findings: list[Finding]) -> dict[str, Any]:
     return {"path": wheel, "ok": not errors_in(findings), "findings": list(map(asdict, findings))}
 
 
-def show_difference(old: "Surface", new: "Surface", difference: "Difference") -> None:
-    """Print a row for each kind of content, and under it a line of removed and of added names."""
+def difference_lines(
+    old: "Surface", new: "Surface", difference: "Difference", *, only_changes: bool = False
+) -> Iterator[list[Styled]]:
+    """Yield a row for each kind of content, and under it a line of removed and of added names."""
     from tfci.wheels.diff import floors
 
-    def row(title: str, before: str, after: str) -> None:
-        say((f"{title:18}", "bold"), before if before == after else f"{before} -> {after}")
+    def row(title: str, before: str, after: str, has_changes: bool = False) -> list[list[Styled]]:
+        text = before if before == after else f"{before} -> {after}"
+        is_shown = has_changes or before != after or not only_changes
+        return [[(f"{title:18}", "bold"), text]] if is_shown else []
 
-    row("Wheel", old.file, new.file)
+    yield from row("Wheel", old.file, new.file)
     for kind, (added, removed) in difference.changes.items():
-        row(_TITLES[kind], *(f"{len(getattr(wheel, kind)):,}" for wheel in (old, new)))
+        before, after = (f"{len(getattr(wheel, kind)):,}" for wheel in (old, new))
+        yield from row(_TITLES[kind], before, after, bool(added or removed))
         for sign, style, names in (("-", "red", removed), ("+", "green", added)):
             if names:
-                say((f"{sign + format(len(names), ','):>16}  ", style), _fitting(names))
-    row("C++ symbols", f"{old.cpp_symbol_count:,}", f"{new.cpp_symbol_count:,}")
-    oldest = (", ".join(sorted(set(map(str, floors(wheel).values())))) for wheel in (old, new))
-    row("Oldest system", *(text or "any" for text in oldest))
-    row("Size", human(old.size), human(new.size))
+                yield [(f"{sign + format(len(names), ','):>16}  ", style), _fitting(names)]
+    yield from row("C++ symbols", f"{old.cpp_symbol_count:,}", f"{new.cpp_symbol_count:,}")
+    before, after = (", ".join(sorted(set(map(str, floors(w).values())))) for w in (old, new))
+    yield from row("Oldest system", before or "any", after or "any")
+    yield from row("Size", human(old.size), human(new.size))
 
 
 def _fitting(names: list[str]) -> str:

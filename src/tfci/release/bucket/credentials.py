@@ -48,6 +48,14 @@ def google_credentials(key_file: str) -> Credentials:
     return credentials
 
 
+def reader_credentials() -> Credentials:
+    """Return the default credentials, or without any the anonymous ones, for a public bucket."""
+    try:
+        return google_credentials("")
+    except TransferError:
+        return AnonymousCredentials()  # type: ignore[no-untyped-call]
+
+
 def _from_key(key_file: str) -> Credentials:
     info = json.loads(Path(key_file).read_bytes())
     if not isinstance(info, dict):

@@ -55,6 +55,10 @@ class Releases:
         named = ((version_named(name), name) for name in self._storage.subfolders(self.final))
         return sorted(((version, name) for version, name in named if version), reverse=True)
 
+    def versions(self) -> list[Version]:
+        """List the version of every folder, oldest first."""
+        return sorted({version for version, _ in self._folders})
+
     def standing(self, below: Version | None = None, *, final: bool = False) -> Iterator[Release]:
         """Yield the finished releases that are not withdrawn, the newest first."""
         for version, name in self._folders:

@@ -4,14 +4,13 @@ import html
 import math
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from packaging.utils import NormalizedName, canonicalize_name
 
 from tfci.errors import TransferError
-from tfci.machine import Finished, Host
+from tfci.machine import Finished, Host, time_limit
 from tfci.release.contents import Contents, Dist
 from tfci.release.index.reading import Index
 from tfci.release.index.trusted_publishing import UploadToken
@@ -104,16 +103,11 @@ class Uploader:
         variables = twine_variables(self._twine) | _PLAIN_OUTPUT
         if self._twine.may_publish_as_trusted and not self._index.login[1]:
             variables["TWINE_PASSWORD"] = self._token.current()
-        hung = threading.Event()
         seconds = _GRACE_SECONDS + _size(dists) / _SLOWEST_BYTES_A_SECOND
-        watchdog = threading.Timer(seconds, hung.set)
-        watchdog.start()
-        try:
+        with time_limit(seconds) as hung:
             # -P keeps Python from importing the checkout's modules in place of twine's.
             argv = [sys.executable, "-Pm", *self.arguments(dists)]
             finished = Host().run(argv, env=variables, cancel=hung)
-        finally:
-            watchdog.cancel()
         what = f"{self._twine.url} did not take {dists[0].name.file}"
         if hung.is_set():
             return Transient(f"{what} in {seconds:.0f} s.", _FIX)

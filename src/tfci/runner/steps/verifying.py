@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from zlib import crc32
 
 from tfci import environment, plan
-from tfci.config.checkout import STATE
+from tfci.config.checkout import VENVS
 from tfci.errors import StepError, TfciError, UsageError
 from tfci.findings import Finding
 from tfci.runner.context import Context
@@ -21,8 +21,6 @@ from tfci.wheels.options import THOROUGH
 if TYPE_CHECKING:
     from tfci.wheels.verify import Verified
 
-_VENVS = STATE / "venvs"
-
 
 def verify_wheels(step: plan.Verify, context: Context) -> None:
     from tfci.wheels.verify import Workplace, verify_wheels
@@ -33,7 +31,7 @@ def verify_wheels(step: plan.Verify, context: Context) -> None:
         outputs.entry(wheel).limit = options.size_limit
     earlier = [path for path in outputs.paths if path.suffix == ".whl" and path not in wheels]
     # Each env list has its own folder, so that one cell of a matrix leaves another's kept venv.
-    venvs = context.root / _VENVS / f"{crc32(os.fsencode(','.join(context.config.envs))):08x}"
+    venvs = context.root / VENVS / f"{crc32(os.fsencode(','.join(context.config.envs))):08x}"
     outputs.inventory.caches.add(venvs)
     variables = {n: value for n, value in {**os.environ, **step.env}.items() if value is not None}
     with scratch(context.root) as folder, _noting_failure(context), environment.applied(variables):

@@ -4,6 +4,7 @@ import argparse
 import ast
 import json
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,6 +61,19 @@ class Pip:
         listed = re.search(r"^Available versions: (.*)", finished.plain_output, re.MULTILINE)
         return listed[1].split(", ")[::-1] if listed else []
 
+    def search_log(self, project: str) -> str:
+        """Return pip's verbose log of a search for the project, which names every file it saw."""
+        argv = ["index", "versions", "-vv", "--pre", project, *self._index_arguments()]
+        log, variables = bytearray(), {**(self._install_section or {}), **_LOUD}
+        self._run(self.python.path, argv, variables, log.extend)
+        return log.decode(errors="replace")
+
+    def download_alone(self, requirement: str, folder: Path, cancel: threading.Event) -> Finished:
+        """Put one wheel in `folder`, without its dependencies and without a copy in pip's cache."""
+        options = ["--no-deps", "--only-binary=:all:", "--no-cache-dir", *self._index_arguments()]
+        argv: Argv = ["download", "--dest", folder, requirement, *options]
+        return self._run(self.python.path, argv, self._install_section or {}, cancel=cancel)
+
     def _index_arguments(self) -> list[str]:
         parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         for names in map(str.split, _INDEX_OPTIONS):
@@ -91,7 +105,12 @@ class Pip:
         return variables if len(options) == len(dict(options)) else None
 
     def _run(
-        self, python: str | Path, argv: Argv, env: Changes, log: Sink | None = None
+        self,
+        python: str | Path,
+        argv: Argv,
+        env: Changes,
+        log: Sink | None = None,
+        cancel: threading.Event | None = None,
     ) -> Finished:
         if not self.python.pip:
             raise MachineError(
@@ -100,7 +119,7 @@ class Pip:
             )
         env = {**env, **_ALWAYS, "TFCI_PIP_ARGV": json.dumps(list(map(str, argv)))}
         command = [python, "-I", "-c", _START_PIP, self.python.pip]
-        return self.machine.run(command, cwd=self.cwd, env=env, sink=log)
+        return self.machine.run(command, cwd=self.cwd, env=env, sink=log, cancel=cancel)
 
 
 def pip_failure(what: str, finished: Finished) -> InstallError:

@@ -10,6 +10,7 @@ users get. uv only unpacks them, which it does several times faster.
 
 import os
 import shutil
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -45,12 +46,20 @@ class Venv:
     def site_packages(self) -> Path:
         return next(self.folder.glob("lib/python*/site-packages"))
 
-    def run(self, argv: Argv, log: Sink | None, env: Changes | None = None) -> Finished:
-        """Run a command with the venv active, in a folder that holds nothing to import."""
-        (cwd := self.folder / "work").mkdir(exist_ok=True)
+    def run(
+        self,
+        argv: Argv,
+        log: Sink | None,
+        env: Changes | None = None,
+        *,
+        cwd: Path | None = None,
+        cancel: threading.Event | None = None,
+    ) -> Finished:
+        """Run a command with the venv active, by default in a folder with nothing to import."""
+        (cwd := cwd or self.folder / "work").mkdir(exist_ok=True)
         env = {"PYTHONPATH": None, "PYTHONHOME": None, **(env or {})}
         command: Argv = ["sh", "-c", _ACTIVATE, self.folder, *argv]
-        return self.machine.run(command, cwd=cwd, env=env, sink=log)
+        return self.machine.run(command, cwd=cwd, env=env, sink=log, cancel=cancel)
 
     def run_python(self, argv: Argv, log: Sink | None, env: Changes | None = None) -> Finished:
         # -I hides the user's packages, and -u keeps a crash's last words.
@@ -108,6 +117,12 @@ class Installer:
         if (finished := pip.install(requirements, venv.python, log)).code:
             raise pip_failure(what, finished)
         return venv
+
+    def remove(self, venv: Venv, project: str) -> None:
+        """Delete a venv, and uv's unpacked copies of one project, which may be gigabytes."""
+        argv: Argv = [self._uv, "cache", "clean", "--cache-dir", self.folder / "cache", project]
+        self.machine.run([*argv, "--no-config"], cwd=self.folder)
+        discard([venv.folder], self.folder)
 
     def _create(self, venv: Venv, python: Python) -> None:
         argv: Argv = [python.path, "-I", "-m", "venv", "--clear", "--without-pip", venv.folder]

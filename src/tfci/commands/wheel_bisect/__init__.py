@@ -1,0 +1,1 @@
+"""`tfci bisect --wheels`: finding the first bad version among published wheels."""
