@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import dropwhile, takewhile
 from pathlib import Path
 
-TOOLS = ("gsutil", "gcloud", "twine", "docker")
+TOOLS = ("gsutil", "gcloud", "twine", "docker", "podman")
 _ONLY_READS = {"cat", "check", "du", "hash", "help", "list", "describe", "ls", "stat", "version"}
 _WRAPPERS = (
     "timeout",
@@ -33,7 +33,7 @@ def may_upload(argv: Sequence[str]) -> bool:
         starts = (i for i, word in enumerate(words) if Path(word).name in (*TOOLS, "bash", "sh"))
         return any(may_upload(words[start:]) for start in starts)
     operands = [word for word in words if not word.startswith("-")]
-    if program == "docker":
+    if program in ("docker", "podman"):
         own = takewhile(lambda word: word not in ("run", "exec"), words)
         return any(re.search(r"^(--)?push$|push=true|type=registry", word) for word in own)
     if program == "gcloud":

@@ -136,13 +136,13 @@ class Auditwheel:
         if epoch := os.environ.get("SOURCE_DATE_EPOCH"):
             env["SOURCE_DATE_EPOCH"] = epoch
         if self.machine.is_host:
-            env["PATH"] = _path_with_patchelf()
+            env["PATH"] = path_with_patchelf()
         if self.library_path:
             argv = ["sh", "-c", _EXTEND_LIBRARY_PATH, ":".join(self.library_path), *argv]
         return self.machine.run(argv, cwd=cwd, env=env)
 
 
-def _path_with_patchelf() -> str:
+def path_with_patchelf() -> str:
     """Add tfci's scripts folder to PATH. It holds patchelf, and pipx and uv leave it off."""
     beside_python = sysconfig.get_path("scripts")
     in_user_install = sysconfig.get_path("scripts", "posix_user")
