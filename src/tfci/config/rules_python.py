@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from tfci.config.settings import Settings
+from tfci.python_versions import parse_python
 
 _MODULE = re.compile(r"""\b(?:bazel_dep|module)\s*\([^)]*\bname\s*=\s*["']rules_python["'][^)]*""")
 _REPO_NAME = re.compile(r"""\brepo_name\s*=\s*["']([\w.-]+)""")
@@ -31,17 +32,11 @@ def find_repository(root: Path) -> str:
     return "@rules_python" if any(map(_LOAD.search, workspaces)) else ""
 
 
-def split_python(version: str) -> tuple[str, bool]:
-    """Return a Python version's number, and whether it is free-threaded, as `3.13t` is."""
-    number = re.sub(r"[^\d.].*", "", version)
-    return number, version.removeprefix(number).lstrip("-") in ("t", "ft", "freethreaded", "nogil")
-
-
 def python_flags(settings: Settings, version: str) -> list[str]:
     """Return the flags that make rules_python use this Python."""
     if not (settings.bazel_rules_python and version):
         return []
-    number, is_free_threaded = split_python(version)
-    values = [f"python_version={number}", *["py_freethreaded=yes"] * is_free_threaded]
+    python = parse_python(version)
+    values = [f"python_version={python.number}", *["py_freethreaded=yes"] * bool(python.abi_flag)]
     values += ["py_linux_libc=musl"] * settings.whl_audit_plat.startswith("musllinux")
     return [f"--{settings.bazel_rules_python}//python/config_settings:{value}" for value in values]

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from tfci.errors import MachineError
 from tfci.machine import Machine
+from tfci.python_versions import parse_python
 
 _DESCRIBE_SELF = """
 import glob, importlib.util, json, os, sys, sysconfig
@@ -58,7 +59,7 @@ def find_python(version: str, machine: Machine) -> Python:
     """Return a working Python of this version; `3.13t` is the free-threaded one."""
     if python := next(pythons_among([version], machine), None):
         return python
-    _, series, flag = _parse(version)
+    _, series, flag = parse_python(version)
     command = f"python{series}{flag}"
     if machine.is_host:
         raise MachineError(
@@ -74,24 +75,13 @@ def find_python(version: str, machine: Machine) -> Python:
 def pythons_among(versions: Iterable[str], machine: Machine) -> Iterator[Python]:
     """Yield a working Python for each of these versions that the machine has, in order."""
     for version in versions:
-        number, series, flag = _parse(version)
+        _, series, flag = wanted = parse_python(version)
         elsewhere = _host_pythons(series) if machine.is_host else []
         for command in (f"python{series}{flag}", *elsewhere, f"python{version}", "python3"):
             python = _describe(command, machine)  # type: ignore[arg-type]  # hashed by identity
-            if python and f"{python.version}.".startswith(f"{number}.") and python.abi_flag == flag:
+            if python and wanted.includes(python.version, python.abi_flag):
                 yield python
                 break
-
-
-def _parse(version: str) -> tuple[str, str, str]:
-    """Split a version such as 3.13.1-ft into 3.13.1, 3.13 and t."""
-    found = re.fullmatch(r"((\d+\.\d+)(?:\.\d+)?)(?:-?(t|ft|freethreaded|nogil)|-?\w*)", version)
-    if not found:
-        raise MachineError(
-            f"'{version}' is not a Python version.",
-            "List a Python env such as py312, or set TFCI_PYTHON_VERSION.",
-        )
-    return found[1], found[2], "t" if found[3] else ""
 
 
 @cache

@@ -4,19 +4,19 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from packaging.metadata import RawMetadata, parse_email
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tfci.errors import MachineError
 from tfci.machine import Machine
+from tfci.python_versions import parse_python
 from tfci.wheels import limits
 from tfci.wheels.checks.metadata import WheelName, parse_name
 from tfci.wheels.interpreter import Python, pythons_among
@@ -42,11 +42,10 @@ class Wheel:
             metadata, _ = parse_email(read_required(archive, member, limits.METADATA_BYTES))
         return cls(path, parse_name(path.name), metadata)
 
-    @property
+    @cached_property
     def series(self) -> list[str]:
         """The versions of CPython that its tags allow, oldest first and free-threaded last."""
-        pairs = {(tag.interpreter, tag.abi) for tag in self.name.tags}
-        return [series for series in _SERIES if pairs & _tags_of(series)]
+        return [series for series in _SERIES if parse_python(series).installs(self.name.tags)]
 
     def allows(self, python: Python) -> bool:
         with suppress(InvalidSpecifier):  # Inspection reports it.
@@ -60,14 +59,6 @@ class Wheel:
                 wanted = Requirement(line)
                 if not wanted.marker or wanted.marker.evaluate({**python.markers, "extra": extra}):
                     yield wanted
-
-
-@cache
-def _tags_of(series: str) -> set[tuple[str, str]]:
-    version, abi = (3, int(series[2:].removesuffix("t"))), f"cp{series.replace('.', '')}"
-    own = cpython_tags(version, [abi], ["any"])
-    generic = compatible_tags(version, abi.removesuffix("t"), ["any"])
-    return {(tag.interpreter, tag.abi) for tag in (*own, *generic)}
 
 
 def is_for_any_platform(name: WheelName) -> bool:

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import unquote
 
-from packaging.tags import compatible_tags, cpython_tags
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from tfci.commands.wheel_bisect.cache import cached
 from tfci.errors import InstallError, TransferError, UsageError
+from tfci.python_versions import parse_python
 from tfci.release.progress import Say
 from tfci.release.targets import DistName, dist_named, wheels_among
 from tfci.wheels.install.failures import gist
@@ -95,10 +95,7 @@ class Bucket:
         self.place, self._project = str(folder), canonicalize_name(project)
         self._releases = Releases(Storage(reader_credentials(), say), folder)
         self.versions = self._releases.versions()
-        series = [int(number) for number in python.version.split(".")[:2]]
-        name = "cp{}{}".format(*series)
-        own = cpython_tags(series, [name + python.abi_flag])
-        self._ranks = {tag: rank for rank, tag in enumerate([*own, *compatible_tags(series, name)])}
+        self._ranks = {tag: rank for rank, tag in enumerate(parse_python(python.series).tags())}
 
     def fetch(self, version: Version, cancel: threading.Event) -> Path:
         release = self._releases.at(version)

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from tfci import plan
-from tfci.config.rules_python import split_python
 from tfci.errors import SettingsError, StepError
+from tfci.python_versions import parse_python
 from tfci.runner.context import Context
 from tfci.runner.steps.bazel import run_bazel
 
@@ -16,15 +16,15 @@ _NO_TOOLCHAIN = re.compile(
 
 
 def check_python(step: plan.CheckPython, context: Context) -> None:
-    number, is_free_threaded = split_python(step.python)
+    wanted = parse_python(step.python)
     output = run_bazel(plan.Bazel.like(step, may_fail=True), context).output
     fix = (
-        f'Register it, in MODULE.bazel with python.toolchain(python_version = "{number}"), or list '
-        "another Python env. If rules_python does not choose this project's Python, set an empty "
-        "TFCI_BAZEL_RULES_PYTHON."
+        f'Register it, in MODULE.bazel with python.toolchain(python_version = "{wanted.number}"), '
+        "or list another Python env. If rules_python does not choose this project's Python, set "
+        "an empty TFCI_BAZEL_RULES_PYTHON."
     )
     if running := re.search(r"Bazel runs Python ([\d.]+)(t?)", output):
-        if not f"{running[1]}.".startswith(f"{number}.") or bool(running[2]) != is_free_threaded:
+        if not wanted.includes(running[1], running[2]):
             raise SettingsError(
                 f"This job is for Python {step.python}, but Bazel chose a toolchain that runs "
                 f"Python {running[1]}{running[2]}.",
@@ -41,19 +41,11 @@ def check_python(step: plan.CheckPython, context: Context) -> None:
 
 def require_wheels_for(python: str, names: Iterable[str]) -> None:
     """Refuse a wheel whose tags rule out this Python."""
-    from packaging import tags, utils
+    from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
-    number, is_free_threaded = split_python(python)
-    major, minor = map(int, number.split(".")[:2])
-    own = f"cp{major}{minor}"
-    accepted = {
-        *tags.cpython_tags((major, minor), [own + "t" * is_free_threaded], ["any"]),
-        *tags.compatible_tags((major, minor), own, ["any"]),
-    }
     for name in names:
-        with suppress(utils.InvalidWheelFilename):  # Inspection reports that.
-            built = utils.parse_wheel_filename(name)[3]
-            if not any(tags.Tag(tag.interpreter, tag.abi, "any") in accepted for tag in built):
+        with suppress(InvalidWheelFilename):  # Inspection reports that.
+            if not parse_python(python).installs(parse_wheel_filename(name)[3]):
                 raise StepError(
                     f"This job is for Python {python}, but the build made {name}, which that "
                     "Python cannot install.",
