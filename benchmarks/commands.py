@@ -296,15 +296,22 @@ def whole_job(cache, scratch, tensorflow):
         over = checked([TFCI, "wheel"], code=72, cwd=root, env=environment(variables))
         raised = {"cwd": root, "env": environment(variables | {"TFCI_WHL_SIZE_LIMIT": "300M"})}
         resumed = checked([TFCI, "wheel", "--resume"], **raised)
-        again, built = (checked([TFCI, job], **raised) for job in ("wheel", "build"))
+        again, first = (checked([TFCI, job], **raised) for job in ("wheel", "build"))
+        plan = json.loads(checked([TFCI, "build", "--dry-run", "--json"], **raised).output)
+        steps = (step for stage in plan["stages"] for step in stage["steps"])
+        own = next(step["argv"] for step in steps if step["kind"] == "bazel")
+        built, bazel = medians([[TFCI, "build"], own], 9, **raised)
     refusal = next(line for line in over.output.splitlines() if line.startswith("error:"))
     runs = {
         f"`wheel`, cold: {refusal.removeprefix('error: ')}": over,
         "`wheel --resume`, with the limit at 300M": resumed,
         "`wheel` again": again,
-        "`build` with nothing to rebuild": built,
     }
-    table(["Run", "s"], [[name, f"{timing.seconds:.1f}"] for name, timing in runs.items()])
+    rows = [[name, f"{timing.seconds:.1f}"] for name, timing in runs.items()]
+    rows.append(["`build` with nothing to rebuild, after `wheel`", f"{first.seconds:.2f}"])
+    rows.append(["`build` again", f"{built:.2f}"])
+    rows.append(["its `bazel build` alone", f"{bazel:.2f}"])
+    table(["Run", "s"], rows)
 
 
 SECTIONS = {

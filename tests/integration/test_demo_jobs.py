@@ -54,6 +54,21 @@ def test_a_stale_wheel_in_bazel_bin_is_never_collected(demo):
     assert [wheel.name.split("-")[1] for wheel in demo.output.glob("*.whl")] == ["0.9.0"]
 
 
+def test_an_unchanged_wheel_is_not_copied_again_and_a_changed_copy_is_not_reused(demo):
+    demo.tfci("wheel")
+    (unrepaired,) = (demo.output / "unrepaired").glob("*.whl")
+    inode, content = unrepaired.stat().st_ino, unrepaired.read_bytes()
+    wheel = demo.output / unrepaired.name
+    for _ in range(2):
+        (output,) = demo.tfci("build", "--json").json["outputs"]
+        assert (output["path"], wheel.stat().st_ino) == (str(wheel), inode)
+        assert output["evidence"]["checks"]["verify"] == "pending"
+        assert list(demo.output.glob("*.whl")) == [wheel]
+    wheel.write_bytes(content[::-1])
+    demo.tfci("build")
+    assert wheel.read_bytes() == content
+
+
 def test_ctrl_c_stops_real_bazel(demo, tmp_path):
     demo.add_test("slow", "import os; os.execvp('sleep', ['sleep', '987.5'])")
     run = start_tfci("any", "//:slow", cwd=demo.root, env=demo.variables)

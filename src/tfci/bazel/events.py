@@ -23,6 +23,8 @@ class Events:
     """Bazel's own verdict. None if it wrote no events, or did not finish them."""
     artifacts: list[tuple[str, str]] = field(default_factory=list)
     """The name and URI of each wheel and archive that the named targets made."""
+    digests: dict[Path | None, str] = field(default_factory=dict)
+    """Bazel's digest of each such file, which is its sha256 unless a flag says otherwise."""
     failed_actions: dict[str, str] = field(default_factory=dict)
     """Each target's first failed action, as the URI of its standard error."""
     broken_targets: dict[str, str] = field(default_factory=dict)
@@ -50,7 +52,8 @@ def read_events(path: Path, *, with_artifacts: bool) -> Events:
                 events.broken_targets.setdefault(label, event["aborted"].get("description", ""))
         elif kind == "namedSet":
             members = event["namedSetOfFiles"]
-            files = (f for f in members.get("files", ()) if f["name"].endswith(ARTIFACT_SUFFIXES))
+            files = [f for f in members.get("files", ()) if f["name"].endswith(ARTIFACT_SUFFIXES)]
+            events.digests |= {local_path(f.get("uri", "")): f.get("digest", "") for f in files}
             nested = [child["id"] for child in members.get("fileSets", ())]
             file_sets[identity["id"]] = (
                 [(file["name"], file.get("uri", "")) for file in files],

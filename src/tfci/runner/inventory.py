@@ -53,6 +53,11 @@ class Inventory(BaseModel):
         known = self.files.get(path)
         return known.sha256 if known and known.stamp == stamp_of(path) else sha256(path)
 
+    def is_untouched_copy(self, path: Path, digest: str | None) -> bool:
+        """Whether tfci wrote these bytes to this file, and nothing has written to it since."""
+        known = self.files.get(path)
+        return bool(known and known.sha256 == digest and known.stamp == stamp_of(path))
+
     def owns(self, path: Path) -> bool:
         """Whether tfci wrote this file, and it still has those bytes."""
         known = self.files.get(path)

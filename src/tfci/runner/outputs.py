@@ -2,7 +2,7 @@
 
 import filecmp
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from itertools import chain, count
 from pathlib import Path
 
@@ -125,14 +125,28 @@ class Outputs:
             moved = self._move_into(EARLIER if path.suffix == ".whl" else KEPT, path)
             self.say(f"Moved {path.name}, which tfci did not write, to {moved.parent}.")
 
-    def set_earlier_wheels_aside(self) -> None:
-        """Leave only this run's wheels in the two folders from which later steps take `*.whl`."""
+    def set_earlier_wheels_aside(self, built: Mapping[str, str] | None = None) -> None:
+        """Leave only this run's wheels in the two folders from which later steps take `*.whl`.
+
+        `built` has the names and sha256 of the wheels that come next. Earlier copies of those are
+        reused, which spares copying and hashing them again.
+        """
+
+        def is_reusable(wheel: Path) -> bool:
+            return self.inventory.is_untouched_copy(wheel, (built or {}).get(wheel.name))
+
         current = self.paths
         for wheel in sorted(set(self.folder.glob("*.whl")) - set(current)):
-            moved = self._move_into(EARLIER, wheel)
-            self.say(f"Moved the earlier {wheel.name} to {moved.parent}.")
-        if not any(path.suffix == ".whl" for path in current):
-            for wheel in filter(self.inventory.owns, self._root.glob(f"{WHEEL_TEST_FOLDER}/*.whl")):
+            if not is_reusable(wheel):
+                moved = self._move_into(EARLIER, wheel)
+                self.say(f"Moved the earlier {wheel.name} to {moved.parent}.")
+        if any(path.suffix == ".whl" for path in current):
+            return
+        for wheel in filter(is_reusable, self.folder.glob(f"{UNREPAIRED}/*.whl")):
+            if not (self.folder / wheel.name).exists():
+                self._move_into(".", wheel)
+        for wheel in filter(self.inventory.owns, self._root.glob(f"{WHEEL_TEST_FOLDER}/*.whl")):
+            if not is_reusable(wheel):
                 wheel.unlink()
 
     def drop_removed(self) -> None:

@@ -19,7 +19,7 @@ from tfci.runner.context import Build, Context
 from tfci.runner.inventory import VERIFY_CHECK
 from tfci.runner.state import bazel_locale, scratch
 from tfci.runner.steps.bazel import run_bazel
-from tfci.runner.steps.commands import run_command, run_program
+from tfci.runner.steps.commands import keep_uncommitted_work, run_command, run_program
 from tfci.runner.steps.pythons import require_wheels_for
 from tfci.runner.steps.verifying import inspect_built
 from tfci.waivers import read_waivers
@@ -57,8 +57,9 @@ def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
     if step.python:
         require_wheels_for(step.python, dict(named))
     _refuse_namesakes(named, machine)
-    context.outputs.set_earlier_wheels_aside()
-    _collect(dict(named), machine, context)
+    digests = {name: build.events.digests.get(wheel, "") for name, wheel in named}
+    context.outputs.set_earlier_wheels_aside(digests)
+    _collect(dict(named), machine, context, digests)
 
 
 def package(step: plan.Package, context: Context) -> None:
@@ -71,6 +72,7 @@ def package(step: plan.Package, context: Context) -> None:
     with scratch(context.root) as folder:
         env = {"WHEEL_DIR": str(folder), "PYTHON": python.path, _COMMON_ARGS: common}
         env |= bazel_locale(context.root, machine)
+        keep_uncommitted_work(context)
         run_program(replace(step, env=env), list(step.argv), context)
         wheels = {path.name: path for path in sorted(folder.glob("*.whl"))}
         if not wheels:
@@ -155,13 +157,19 @@ def _mark_inspected(waived: dict[str, list[str]], context: Context) -> None:
         )
 
 
-def _collect(files: dict[str, Path], machine: Machine, context: Context) -> None:
+def _collect(
+    files: dict[str, Path],
+    machine: Machine,
+    context: Context,
+    digests: dict[str, str] | None = None,
+) -> None:
     with thread_pool(1) as pool:
         origin = pool.submit(context.origin)
         for name, source in files.items():
             target = context.outputs.folder / name
-            context.outputs.make_room(target)
-            _copy_out(machine, source, target)
+            if not context.outputs.inventory.is_untouched_copy(target, (digests or {}).get(name)):
+                context.outputs.make_room(target)
+                _copy_out(machine, source, target)
             context.outputs.add_built(target, origin.result(), needs_verifying=True)
 
 

@@ -26,6 +26,8 @@ _KILLED = 137
 
 def run_command(step: plan.Command, context: Context) -> None:
     argv = expanded_argv(step, context)
+    if _is_copy_done(argv, step.cwd or context.root, context):
+        return
     if context.plan.read_only:
         argv = without_cache_writes(argv)
     if step.note:
@@ -43,6 +45,20 @@ def run_command(step: plan.Command, context: Context) -> None:
         raise
     if outputs.has_failed(check):
         outputs.note_built(check, "passed")
+
+
+def _is_copy_done(argv: list[str], cwd: Path, context: Context) -> bool:
+    """Whether this is a `cp` of wheels to the tests' folder, which has their bytes already."""
+    if argv[0] != "cp" or len(argv) < 3:
+        return False
+    *sources, folder = (cwd / word for word in argv[1:])
+    outputs, inventory = context.outputs, context.outputs.inventory
+    return folder == context.root / upstream.WHEEL_TEST_FOLDER and all(
+        source in outputs.paths
+        and source.is_file()
+        and inventory.is_untouched_copy(folder / source.name, inventory.digest(source))
+        for source in sources
+    )
 
 
 def run_program(step: plan.Program, argv: list[str], context: Context) -> None:
