@@ -59,7 +59,10 @@ def invoke(
     colour: bool,
     watch: Callable[[Path, Path], AbstractContextManager[None]],
 ) -> Outcome:
-    """`watch` surrounds each attempt, and is given the event file and the execution log."""
+    """Run a Bazel command, and retry it if the infrastructure fails.
+
+    `watch` surrounds each attempt, and is given the event file and the execution log.
+    """
     events_file = place.cwd / (
         command.value_of("build_event_json_file") or place.scratch / "events"
     )

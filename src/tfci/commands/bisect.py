@@ -47,7 +47,7 @@ def bisect(search: Bisection, config: Config, as_json: bool) -> None:
 
 
 def _trial_of(record: Record) -> Trial:
-    """Only a failure of the code counts against a commit."""
+    """Judge a commit by its run. Only a failure of the code makes it bad."""
     if not record.failure:
         return Trial("good", "passed")
     if record.failure.blame != "code" or record.exit_code == SKIP_CODE:
@@ -74,7 +74,10 @@ class _Commits:
         return {"author": self._show("%an <%ae>", culprit), "date": self._show("%cs", culprit)}
 
     def narrow(self, good: str, bad: str, test: Callable[[str], Verdict]) -> list[str]:
-        """git keeps a bisection's state in the worktree, so the user's repository sees none."""
+        """Let `git bisect` choose the commits to test, and return the suspects that remain.
+
+        git keeps a bisection's state in the worktree, so the user's repository sees none.
+        """
         said = git.demand(self._copy, "bisect", "start", "--no-checkout", bad, good)
         while not re.search(r"(?m)^([0-9a-f]+ is the first|The first \S+ commit could be)", said):
             commit = git.demand(self._copy, "rev-parse", "BISECT_HEAD")
@@ -107,7 +110,7 @@ class _Commits:
         )
 
     def _lend_script(self) -> None:
-        """A script written for this search is in no commit, or only in the newest."""
+        """Copy the user's script into the worktree, if the commit does not have it."""
         root, script = self._config.root, self._search.request.script
         for word in () if job_named(script) else script_words(script, root):
             if (root / word).is_file() and not (self._copy / word).exists():

@@ -93,7 +93,7 @@ class FailedRun:
         return [*(self.broken_targets or self.not_built), *self.failed_tests]
 
     def any_words(self) -> tuple[list[str], list[str]]:
-        """TF_ANY_TARGETS, split into its labels and the rest."""
+        """Split TF_ANY_TARGETS into its labels and the rest."""
         given = self.variables.get("TF_ANY_TARGETS", "").split()
         labels = [word for word in given if re.fullmatch(_TARGET_PATTERN, word)]
         return labels, [word for word in given if word not in labels]

@@ -49,7 +49,7 @@ def this_platform_env() -> str:
 
 
 def _has_fitting_bazel(root: Path) -> bool:
-    """The workspace builds without a download only on Bazel 7."""
+    """Whether `bazel` is Bazel 7, the only one that builds the demo without a download."""
     return (
         bool(shutil.which("bazel"))
         and "bazel 7." in capture(["bazel", "--version"], cwd=root).stdout

@@ -32,7 +32,7 @@ def logs_in(stream: io.BufferedReader, origin: str, largest: int) -> Iterator[tu
 
 
 def _whole_logs(archive: zipfile.ZipFile, origin: str, largest: int) -> list[zipfile.ZipInfo]:
-    """GitHub puts each job's whole log at the top, and may repeat its steps in a folder."""
+    """List the jobs' logs in a zip from GitHub, without the copies of their steps in folders."""
     logs = [m for m in archive.infolist() if m.filename.endswith((".txt", ".log"))]
     logs = [log for log in logs if "/" not in log.filename] or logs
     if not logs:
@@ -43,6 +43,6 @@ def _whole_logs(archive: zipfile.ZipFile, origin: str, largest: int) -> list[zip
 
 
 def _text(stream: Any) -> TextIO:
-    """Windows PowerShell's `>` writes UTF-16 with a byte-order mark."""
+    """Decode a log as UTF-8, or as the UTF-16 that Windows PowerShell's `>` writes."""
     is_wide = stream.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return io.TextIOWrapper(stream, "utf-16" if is_wide else "utf-8-sig", "replace", newline="\n")

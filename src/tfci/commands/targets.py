@@ -138,7 +138,7 @@ def _reachable(start: list[str], edges: dict[str, list[str]]) -> set[str]:
 
 
 def _updates_a_lock(rule: dict[str, Any]) -> bool:
-    """compile_pip_requirements and uv's lock name it NAME.update, as some other macros do."""
+    """Whether a rule updates a lock file. Other macros also name a target NAME.update."""
     names = " ".join([rule["name"], *rule.get("ruleInput", ())])
     return rule["name"].endswith(".update") and bool(
         re.search(r"requirements|pip_tools|\buv\b", names)

@@ -31,13 +31,13 @@ def require_commit(root: Path, revision: str) -> str:
 
 
 def worktree_root(root: Path) -> Path:
-    """Always the same path for a checkout, as Bazel keys its cache by the path."""
+    """Return a checkout's worktree. Its path never changes, as Bazel keys its cache by it."""
     inside = git.ask(root, "rev-parse", "--show-prefix") or ""
     return _top(root) / inside
 
 
 def envs_for_copy(names: list[str], root: Path) -> list[str]:
-    """Each commit brings its own env files. One that git does not track stays the user's."""
+    """Point tracked env files at the worktree's copies, and untracked ones at the user's own."""
 
     def portable(file: EnvFile) -> str:
         if not (file.path.is_relative_to(root) and git.paths(root, "ls-files", str(file.path))):

@@ -93,7 +93,7 @@ def remove_container(root: Path, *, with_cache: bool) -> list[str]:
 
 
 def mount_option(kind: str, source: str | Path, target: str | Path) -> str:
-    """`--mount` reads CSV, so unlike `-v` it takes a path with a colon or a comma."""
+    """Format a `--mount` option, which unlike `-v` takes a path with a colon or a comma."""
     row = io.StringIO()
     csv.writer(row, lineterminator="").writerow([f"type={kind}", f"src={source}", f"dst={target}"])
     return f"--mount={row.getvalue()}"

@@ -128,7 +128,7 @@ class _Recorder:
         return setup_of(self._context.session.record, self._command, facts)
 
     def _checksums(self) -> dict[str, str]:
-        """Bazel knows a program outside the build only by its path."""
+        """Checksum the programs that actions ran. Bazel knows an outside one only by its path."""
         programs = sorted(map(os.fsdecode, self._graph.programs))
         lines = (
             self._place.machine.run(["cksum", *programs]).output.splitlines() if programs else []

@@ -23,7 +23,7 @@ def versions_between(published: Sequence[Version], good: str, bad: str) -> list[
 
 
 def _find(text: str, published: Sequence[Version], *, is_good: bool) -> Version:
-    """Where no nightly has a date, widen the range: the change may be from that very day."""
+    """Find the version that an end names. A date with no nightly widens the range."""
     with suppress(InvalidVersion, ValueError):
         return published[published.index(Version(text))]
     span = f"The versions run from {published[0]} to {published[-1]}."

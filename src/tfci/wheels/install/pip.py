@@ -105,7 +105,7 @@ class Pip:
 
     @cached_property
     def _install_section(self) -> dict[str, str] | None:
-        """The configuration's `[install]` section as variables, so that other commands obey it.
+        """Return pip's `[install]` settings as variables, so that other commands obey them.
 
         None if two files set one option there, as the listing does not say which wins.
         """

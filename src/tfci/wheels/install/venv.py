@@ -67,7 +67,7 @@ class Venv:
 
     @cached_property
     def programs(self) -> Path:
-        """A copy of tfci's test programs that the machine can see."""
+        """Return a copy of tfci's test programs that the machine can see."""
         ignore = shutil.ignore_patterns("__*")
         return shutil.copytree(_PROGRAMS, self.folder / "tfci", ignore=ignore)
 
