@@ -28,7 +28,7 @@ def require(settings: Settings, field: str, purpose: str) -> None:
     if getattr(settings, field) in ("", (), None):
         raise SettingsError(
             f"{variable_of(field)} is empty, but {purpose}.",
-            "Set it in an env file, or export it. docs/settings.md describes it.",
+            f"Set it in an env file, or export it. {Settings.model_fields[field].description}",
         )
 
 

@@ -74,7 +74,7 @@ def judge(
         return judged
     fix = "Follow the fix of each error, then run again."
     if waivable := " ".join(dict.fromkeys(error.id for error in errors if error.waivable)):
-        fix += f" If it is deliberate, add {waivable} to TFCI_WAIVE, or use --waive ID[:SUBJECT]."
+        fix += f" If it is deliberate, add {waivable} to TFCI_WAIVE, as ID or ID:SUBJECT."
     raise failure(f"{what} has errors: {', '.join(dict.fromkeys(e.id for e in errors))}.", fix)
 
 

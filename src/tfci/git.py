@@ -14,27 +14,28 @@ def _run(root: Path, arguments: tuple[str | Path, ...]) -> tuple[int, str, str]:
     return done.returncode, done.stdout.removesuffix("\n"), done.stderr.strip()
 
 
-def ask(root: Path, *arguments: str | Path) -> str | None:
+def try_output(root: Path, *arguments: str | Path) -> str | None:
     """Run git and return its output, or None if it fails or this is not a repository."""
     if not any((folder / ".git").exists() for folder in (root, *root.parents)):
         return None
-    code, output, _ = _run(root, arguments)
-    return None if code else output
+    code, printed, _ = _run(root, arguments)
+    return None if code else printed
 
 
-def demand(root: Path, *arguments: str | Path, accept: tuple[int, ...] = (0,)) -> str:
-    code, output, complaint = _run(root, arguments)
+def output(root: Path, *arguments: str | Path, accept: tuple[int, ...] = (0,)) -> str:
+    """Run git and return its output. Raise if it exits with a code that is not in `accept`."""
+    code, printed, complaint = _run(root, arguments)
     if code not in accept:
         raise UsageError(
-            f"`git {arguments[0]}` failed in {root}: {complaint or output}",
+            f"`git {arguments[0]}` failed in {root}: {complaint or printed}",
             "This command needs a git checkout that has the commits it names.",
         )
-    return output
+    return printed
 
 
 def paths(root: Path, command: str, *arguments: str) -> list[str]:
     """Return the paths that a git command lists, whatever characters they hold."""
-    return (ask(root, command, "-z", *arguments) or "").split("\0")[:-1]
+    return (try_output(root, command, "-z", *arguments) or "").split("\0")[:-1]
 
 
 def modified(root: Path) -> list[str]:
@@ -46,7 +47,7 @@ def untracked(root: Path) -> list[str]:
 
 
 def resolve(root: Path, revision: str) -> str | None:
-    return ask(
+    return try_output(
         root, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{revision}^{{commit}}"
     )
 

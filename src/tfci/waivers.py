@@ -35,7 +35,8 @@ def _parse(word: str, origin: str, failure: type[TfciError]) -> Waiver:
         fix = f"Did you mean {nearest[0]}?" if nearest else "Each finding shows its id in brackets."
         raise failure(f"{origin} names {rule_id}, and no rule has that id.", fix)
     if not rules[rule_id].waivable:
-        raise failure(f"{origin} names {rule_id}, which cannot be waived.", rules[rule_id].fix)
+        fix = f"Remove it from {origin}. If tfci then reports it: {rules[rule_id].fix}"
+        raise failure(f"{origin} names {rule_id}, which cannot be waived.", fix)
     if colon and not subject:
         raise failure(f"{origin} has {word}, with no subject.", "Write ID, or ID:SUBJECT.")
     return Waiver(rule_id, subject or "*")

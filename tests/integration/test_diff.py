@@ -48,6 +48,7 @@ def needing(name):
 
 MODULE = {"pkg/tools/__init__.py": "", "pkg/tools/a.py": ""}
 PRIVATE = {"pkg/_a.py": "", "pkg/tests/b.py": "", "pkg/c_test.py": "", "pkg/libx.so": library("x")}
+PRIVATE["pkg/examples/d.py"] = ""
 TF_API = {f"{API}/api_packages.txt": "", f"{API}/nn/__init__.py": ""}
 BROKEN = {"pkg/include/b.h": '#include "llvm/b.h"'}
 # An old wheel, a new one that breaks only the named rule, and a new one that breaks none.

@@ -202,7 +202,8 @@ def test_every_built_in_env_loads(tfci):
     ).json["variables"]
     assert variables["TFCI_ARTIFACT_FINAL_GCS_URI"] == "gs://mine/versions"
     assert "--remote_executor=grpc://rbe.invalid" in variables[COMMON]
-    assert "TFCI_REMOTE_CACHE_URL" in tfci("env", "-e", "public_cache_push", code=65).stderr
+    refusal = tfci("env", "-e", "public_cache_push", code=65).stderr
+    assert "public_cache_push needs TFCI_REMOTE_CACHE_URL.\nfix: Set it to the address" in refusal
 
 
 def test_repeated_lists_are_joined_and_a_background_process_is_not_awaited(checkout):

@@ -192,6 +192,7 @@ def test_shows_the_member_the_reason_and_the_fix_until_waived(tfci, tmp_path):
     shown = tfci("inspect", faulty, code=71).stdout
     assert "[record-hash]\n  pkg/a: does not match its hash in RECORD\n  fix: " in shown
     assert "waived [record-hash]" in tfci("inspect", faulty, "--waive", "record-hash").stdout
+    assert "waived" in tfci("inspect", faulty, env={"TFCI_WAIVE": "record-hash"}).stdout
     assert "cannot be waived" in tfci("inspect", faulty, "--waive", "zip-damaged", code=64).stderr
 
 

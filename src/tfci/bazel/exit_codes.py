@@ -36,7 +36,11 @@ _MEANINGS = {
     1: Meaning("the build failed", "code", _FIX_FIRST),
     2: Meaning("it refused the command line", "setup", "Check the flags with --dry-run."),
     3: Meaning("tests failed", "code", "Fix the errors in their logs, then run again."),
-    4: Meaning("it found no tests to run", "setup", "Name test targets, or use --mode build."),
+    4: Meaning(
+        "it found no tests to run",
+        "setup",
+        "Name test targets. To build without testing, use `tfci any --mode build TARGET...`.",
+    ),
     6: Meaning("the program could not be run", "setup", "Check that the target is executable."),
     7: Meaning("the query or analysis failed", "setup", _FIX_FIRST),
     8: _local("it was interrupted", "Run again."),

@@ -41,7 +41,8 @@ def with_own_tools(variables: Mapping[str, str], root: Path) -> dict[str, str]:
     """Let commands that PATH lacks be found among tfci's own, and Bazel only if it is pinned."""
     path = variables.get("PATH", os.defpath)
     spares = {"ruff": Path(sysconfig.get_path("scripts"))}
-    # The two share a folder, so buildifier would bring tfci's Bazel with it.
+    # Adding buildifier's folder to PATH also adds tfci's Bazel. So add it only if PATH already
+    # has a Bazel, or .bazelversion asks for tfci's version.
     if shutil.which("bazel", path=path) or satisfies(BAZEL_VERSION, pinned_version(root)):
         spares = {"bazel": tools_folder(), "buildifier": tools_folder(), **spares}
     for program, folder in spares.items():
@@ -77,7 +78,7 @@ def _download(prefix: Path) -> None:
     except ImportError:
         raise MachineError(
             "This machine has no Bazel, and this tfci cannot install one.",
-            'Install Bazelisk as `bazel`, or reinstall tfci with its extra: pip install ".[demo]".',
+            "Install Bazelisk as `bazel`, or reinstall tfci with its `demo` extra.",
         ) from None
 
     async def install() -> None:

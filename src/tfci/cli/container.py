@@ -64,7 +64,9 @@ def image() -> None:
     """Build the CI image, look up a tag's digest, or pin one in a file."""
 
 
-@image.command(epilog=example("tfci image build -e py312,linux_x86"))
+@image.command(
+    short_help="Build the CI image.", epilog=example("tfci image build -e py312,linux_x86")
+)
 @job_options
 def build(job: JobOptions) -> None:
     """Build TFCI_DOCKER_IMAGE, and push it if TFCI_DOCKER_REBUILD_UPLOAD_ENABLE is on."""

@@ -65,7 +65,7 @@ def check(job: JobOptions, scope: str, base: str | None) -> None:
     job.carry_out(JOBS[f"check {scope}"].plan(config), config)
 
 
-@click.command(epilog=example("tfci requirements --all --upgrade"))
+@click.command(epilog=example("tfci requirements -e py312,linux_x86 --all --upgrade"))
 @click.option("--python", "pythons", metavar="X.Y", multiple=True, help="[default: the env's]")
 @click.option("--all", "every", is_flag=True, help="Every Python that has a lock file.")
 @click.option("--upgrade", is_flag=True, help="Move every pin to the newest release.")

@@ -1,10 +1,15 @@
 """The commands that need only wheels: repair, inspect, diff and size."""
 
+import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from tfci.cli import options
+
+if TYPE_CHECKING:
+    from tfci.findings import Waiver
 
 _WHEEL = click.Path(exists=True, dir_okay=False, path_type=Path)
 _wheels = click.argument("wheels", metavar="WHEEL...", nargs=-1, required=True, type=_WHEEL)
@@ -73,6 +78,13 @@ def repair(
         terminal.print_json({"wheels": results})
 
 
+def _waivers(given: tuple[str, ...]) -> "tuple[Waiver, ...]":
+    """Read --waive and the exported TFCI_WAIVE. These commands load no env files."""
+    from tfci.waivers import read_waivers
+
+    return read_waivers(given, os.environ.get("TFCI_WAIVE", "").split())
+
+
 @click.command(epilog=options.example("tfci inspect dist/*.whl --waive binary-search-path"))
 @_wheels
 @options.waive
@@ -85,10 +97,9 @@ def inspect(wheels: tuple[Path, ...], waive: tuple[str, ...], as_json: bool) -> 
     from tfci.findings import Finding, judge
     from tfci.report import terminal
     from tfci.report import wheels as report
-    from tfci.waivers import read_waivers
     from tfci.wheels.inspection import inspect_wheel
 
-    waivers, results, failures = read_waivers(waive), [], []
+    waivers, results, failures = _waivers(waive), [], []
 
     def show(wheel: Path, findings: list[Finding]) -> None:
         results.append(report.inspection_json(wheel, findings))
@@ -117,11 +128,10 @@ def diff(old: Path, new: Path, waive: tuple[str, ...], as_json: bool) -> None:
     from tfci.findings import Finding, judge
     from tfci.report import terminal
     from tfci.report import wheels as report
-    from tfci.waivers import read_waivers
     from tfci.wheels.diff import compare, share_a_platform
     from tfci.wheels.inspection import read_surface
 
-    waivers = read_waivers(waive)
+    waivers = _waivers(waive)
     if not share_a_platform(old.name, new.name):
         raise UsageError(
             f"{old.name} and {new.name} are for different platforms.",
@@ -198,5 +208,6 @@ def size(
     if any(problems):
         raise SizeError(
             "\n".join(filter(None, problems)),
-            "Make the wheel smaller, or give its platform a --limit that it meets.",
+            "If a wheel matches no limit, add a --limit for its platform. If it is over its limit, "
+            "make it smaller or raise the limit.",
         )

@@ -32,12 +32,12 @@ class Bisection:
 
 
 def commits_between(root: Path, good: str, bad: str) -> int:
-    if good == bad or git.ask(root, "merge-base", "--is-ancestor", good, bad) is None:
+    if good == bad or git.try_output(root, "merge-base", "--is-ancestor", good, bad) is None:
         raise UsageError(
             f"The good commit {good[:12]} is not an ancestor of the bad one, {bad[:12]}.",
             "Check that they are not swapped. In a shallow clone, run `git fetch --unshallow`.",
         )
-    return int(git.demand(root, "rev-list", "--count", f"{good}..{bad}"))
+    return int(git.output(root, "rev-list", "--count", f"{good}..{bad}"))
 
 
 def bisect(search: Bisection, config: Config, as_json: bool) -> None:
@@ -78,17 +78,17 @@ class _Commits:
 
         git keeps a bisection's state in the worktree, so the user's repository sees none.
         """
-        said = git.demand(self._copy, "bisect", "start", "--no-checkout", bad, good)
+        said = git.output(self._copy, "bisect", "start", "--no-checkout", bad, good)
         while not re.search(r"(?m)^([0-9a-f]+ is the first|The first \S+ commit could be)", said):
-            commit = git.demand(self._copy, "rev-parse", "BISECT_HEAD")
-            said = git.demand(self._copy, "bisect", test(commit), commit, accept=(0, 2))
+            commit = git.output(self._copy, "rev-parse", "BISECT_HEAD")
+            said = git.output(self._copy, "bisect", test(commit), commit, accept=(0, 2))
         return _COMMIT.findall(said)
 
     def attempt(self, candidate: str, logs: Path) -> Trial:
         self._run.run_log.say(f"Follow it in {self._output}/script.log")
         try:
             check_out(self._config.root, candidate)
-            self._lend_script()
+            self._copy_script_to_worktree()
             config = load_read_only(self._envs, self._copy)
             config = config.changed({"TFCI_OUTPUT_DIR": str(self._output)})
             plan = any_job(config, self._search.request, fresh_tests=self._search.repeat > 1)
@@ -105,11 +105,11 @@ class _Commits:
         return _trial_of(record)
 
     def _show(self, form: str, commit: str) -> str:
-        return git.demand(
+        return git.output(
             self._copy, "log", "-1", "--no-show-signature", f"--format={form}", commit
         )
 
-    def _lend_script(self) -> None:
+    def _copy_script_to_worktree(self) -> None:
         """Copy the user's script into the worktree, if the commit does not have it."""
         root, script = self._config.root, self._search.request.script
         for word in () if job_named(script) else script_words(script, root):

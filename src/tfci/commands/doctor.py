@@ -24,7 +24,7 @@ def examine(name: str, config: Config) -> list[Answer]:
     job = require_job(name, self_contained=False)
     plan = job.plan(config) if job.planner else Plan(job.name, ())
     checks: list[Callable[[], Iterable[Answer]]] = [
-        partial(preflight.cheap_answers, plan, config, thorough=True),
+        partial(preflight.check_machine, plan, config, thorough=True),
         partial(_upload_credentials, config),
     ]
     if job == UPLOAD:

@@ -171,6 +171,6 @@ def _ignoring_line(root: Path) -> str:
     file = root / ".gitignore"
     text = file.read_bytes() if file.exists() else b""
     line = f"/{_OUTPUT_FOLDER}"
-    if line.encode() in text.split() or git.ask(root, "check-ignore", _OUTPUT_FOLDER):
+    if line.encode() in text.split() or git.try_output(root, "check-ignore", _OUTPUT_FOLDER):
         return ""
     return "\n" * (text[-1:] not in (b"", b"\n")) + f"{line}\n"

@@ -32,7 +32,7 @@ def require_commit(root: Path, revision: str) -> str:
 
 def worktree_root(root: Path) -> Path:
     """Return a checkout's worktree. Its path never changes, as Bazel keys its cache by it."""
-    inside = git.ask(root, "rev-parse", "--show-prefix") or ""
+    inside = git.try_output(root, "rev-parse", "--show-prefix") or ""
     return _top(root) / inside
 
 
@@ -57,7 +57,7 @@ def worktree(root: Path, commit: str) -> Iterator[Path]:
     top, copy = _top(root), worktree_root(root)
     _remove(root, top)  # A killed run leaves its copy behind.
     try:
-        git.demand(root, "worktree", "add", "--force", "--detach", top, commit)
+        git.output(root, "worktree", "add", "--force", "--detach", top, commit)
         yield copy
     finally:
         with cleaning_up(), suppress(TfciError):
@@ -77,13 +77,13 @@ def check_out(root: Path, commit: str) -> None:
     for path in set(_submodules(top, "HEAD").values()) - set(current.values()):
         if top in (top / path).resolve().parents:  # git would leave its files behind.
             shutil.rmtree(top / path, ignore_errors=True)
-    git.demand(top, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
+    git.output(top, "checkout", "--quiet", "--force", "--no-recurse-submodules", "--detach", commit)
     if not current:
         return
     # Unlike `--init`, this setting leaves alone the config that the user's checkout shares.
     update = ["-c", "submodule.active=.", "submodule", "update", "--force", "--recursive"]
     local = _local_clones(root, current)
-    if git.ask(top, *local, *update) is None and git.ask(top, *update) is None:
+    if git.try_output(top, *local, *update) is None and git.try_output(top, *update) is None:
         raise UsageError(
             f"The submodules of {commit[:12]} cannot be fetched.",
             "Run `git submodule update --init --recursive` at that commit to see why.",
@@ -102,8 +102,8 @@ def _local_clones(root: Path, names: Iterable[str]) -> list[str]:
     """Return the options with which git takes submodules from the checkout, not the network."""
     options = ["-c", "protocol.file.allow=always"]
     for name in names:
-        url = git.ask(root, "config", f"submodule.{name}.url")
-        clone = root / git.demand(root, "rev-parse", "--git-path", f"modules/{name}")
+        url = git.try_output(root, "config", f"submodule.{name}.url")
+        clone = root / git.output(root, "rev-parse", "--git-path", f"modules/{name}")
         if url and clone.is_dir():
             options += ["-c", f"url.{clone}.insteadOf={url}"]
     return options
@@ -141,5 +141,5 @@ def with_disk_cache_of(root: Path, plan: Plan, config: Config) -> Plan:
 
 
 def _remove(root: Path, top: Path) -> None:
-    git.ask(root, "worktree", "remove", "--force", "--force", top)
+    git.try_output(root, "worktree", "remove", "--force", "--force", top)
     shutil.rmtree(top, ignore_errors=True)

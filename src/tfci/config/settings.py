@@ -110,9 +110,9 @@ class Settings(BaseModel):
     bazel_lib_target: Words = _about("Built-in recipe: builds the C library's archives.")
     bazel_lib_test_targets: Words = _about("Built-in recipe: tests of the C library.")
     bazel_requirements_target: Words = _about("Run to update lock files; else TensorFlow's target.")
-    bazel_retries: Count = _about("Most retries after an infrastructure failure.", "2")
+    bazel_retries: Count = _about("Retries after infrastructure failures: 0 to 9.", "2")
     bazel_rules_python: Repository = _about(
-        "rules_python's name, if it is to be told the Python; else read from the workspace's files."
+        "rules_python's repository name, detected if unset. Empty passes it no Python flags."
     )
     bazel_target_selecting_config_prefix: Text = _about("Start of the `--config` names of tests.")
     bazel_test_targets: Words = _about("Built-in recipe: what `pycpp` tests.", "//...")

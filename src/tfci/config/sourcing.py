@@ -34,7 +34,7 @@ def source_files(
     files: list[EnvFile], root: Path, environment: Mapping[str, str], system: System
 ) -> Sourced:
     program = [
-        # A file that fails may have printed a secret, which this last report gives away.
+        # Report the variables even if a file fails, so that secrets in its output can be masked.
         "trap '__tfci_report_exports exit \"\"' EXIT",
         # A file's `set -x` would print the value of every variable that it touches.
         "exec 9>/dev/null; BASH_XTRACEFD=9; export -n BASH_XTRACEFD",
@@ -79,6 +79,11 @@ def source_files(
     if exported is None:
         culprit = root / (run.current_file() or files[len(history)].path)
         said = textwrap.indent(printed[-4000:], "  ")
+        if needed := re.search(r": (TFCI_\w+): set it to (.*)", printed):
+            raise SettingsError(
+                f"The env {culprit.name} needs {needed[1]}.",
+                f"Set it to {needed[2]}, in tfci.env or in the environment.",
+            )
         raise SettingsError(
             f"The env file {culprit} stopped with status {run.code}"
             + (f", and printed:\n{said}" if said else ", and printed nothing."),

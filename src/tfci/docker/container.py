@@ -26,8 +26,9 @@ _ENGINE_FAILED = 125
 _VARIABLES = "TFCI_CONTAINER_VARIABLES"
 _OOM_KILLS = "cat /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control 2>/dev/null"
 
-# The owner of a folder that this user made, as seen from inside, is the right user to run as, also
-# where the engine maps ids. That user takes over root's home, where upstream's mounts point.
+# Find the uid to run steps as: the owner, inside the container, of a folder that the host user
+# made. This also works where the engine remaps uids. Then give that uid root's home, because
+# upstream's mounts point there.
 _SET_UP = f"""
 owner=$(stat -c %u:%g "$1") || exit
 if [[ $owner != 0:* ]]; then

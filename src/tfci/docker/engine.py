@@ -100,7 +100,7 @@ def mount_option(kind: str, source: str | Path, target: str | Path) -> str:
 
 
 def _shared_folders(root: Path, output_dir: Path) -> list[Path]:
-    repository = git.ask(root, "rev-parse", "--git-common-dir")
+    repository = git.try_output(root, "rev-parse", "--git-common-dir")
     outside = [output_dir, *([(root / repository).resolve()] if repository else [])]
     return [root, *(folder for folder in outside if not folder.is_relative_to(root))]
 

@@ -25,7 +25,8 @@ def _plan(job: str, config: Config, script_name: str, native: Iterator[Step]) ->
     if script and config.settings.check_base not in ("", "master", "origin/master"):
         raise UsageError(
             f"{script} chooses its own base, and would ignore {config.settings.check_base}.",
-            "Give it that name: `git fetch origin BRANCH:refs/remotes/origin/master`.",
+            "Run without --base and TFCI_CHECK_BASE. The script compares with origin/master. To "
+            "use another branch, run `git fetch origin +BRANCH:refs/remotes/origin/master` first.",
         )
     made = script_steps(script, config) if script else native
     return make_plan(job, config, made, str(script or "built-in"))

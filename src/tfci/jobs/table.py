@@ -75,5 +75,5 @@ def require_job(name: str, *, self_contained: bool = True) -> Job:
     job = job_named(name)
     if not job or job not in fitting:
         names = ", ".join(job.name for job in fitting)
-        raise UsageError(f"{name!r} is not a job that fits here.", f"Use one of: {names}.")
+        raise UsageError(f"{name!r} is not a job that this command runs.", f"Use one of: {names}.")
     return job

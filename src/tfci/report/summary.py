@@ -137,7 +137,8 @@ def _outputs(record: Record) -> Iterator[Line]:
 def _findings(record: Record) -> Iterator[Line]:
     errors = [finding for finding in record.findings if finding.severity == "error"]
     for finding in errors[:_MOST_LISTED]:
-        yield (f"[{finding.id}] ", "bold red"), f"{finding.subject}: {finding.reason} {finding.fix}"
+        yield (f"[{finding.id}] ", "bold red"), f"{finding.subject}: {finding.reason}"
+        yield ("  fix: ", "bold"), finding.fix
     others = Counter((f.severity, f.id) for f in record.findings if f.severity != "error")
     for (severity, rule), count in others.items():
         yield (f"{severity}: ", "yellow"), f"{rule} ({count}); see script.log"

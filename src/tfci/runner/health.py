@@ -138,7 +138,7 @@ def repair_tools(machine: Machine, image: str) -> Answer:
         done = machine.run(
             [sys.executable, "-c", _MAKE_PATCHER], env={"PATH": path_with_patchelf()}
         )
-        place, fix = "This machine", f"Run `{sys.executable} -m pip install --upgrade patchelf`."
+        place, fix = "This machine", "Reinstall tfci, which brings a current patchelf with it."
     else:
         done = machine.run(["python3", "-c", _MAKE_PATCHER])
         place, fix = image, "In the image, run `python3 -m pip install -U auditwheel patchelf`."

@@ -56,7 +56,7 @@ class RunLog:
         self.write(encode(f"{start}{text}{end}"))
 
     @contextmanager
-    def out_of_the_way(self) -> Iterator[None]:
+    def moved_aside(self) -> Iterator[None]:
         """Move the log aside while a script runs that may write its own, unmasked, over it."""
         aside = self._path.replace(self._path.with_name(f"{FILE_NAME}.running"))
         try:

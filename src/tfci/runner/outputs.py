@@ -164,7 +164,8 @@ class Outputs:
         standing = {name: earlier.checks[name] for name in earlier.checks_that("failed")}
         evidence = self.inventory.evidence[digest] = Evidence(checks=standing)
         for check, result in model.checks.items():
-            # An input's pass may be older than this file's failure. This run's own is newer.
+            # Only a pass in this run clears an earlier failure. A pass inherited from the input
+            # wheel does not, as it may be older than the failure.
             if model is self.checks or not (check in standing and result == "passed"):
                 evidence.note(check, result)
         return evidence

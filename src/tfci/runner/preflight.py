@@ -23,8 +23,11 @@ from tfci.runner.health import Answer
 from tfci.upstream import DEFAULT_ENV
 
 
-def cheap_answers(plan: Plan, config: Config, *, thorough: bool = False) -> Iterator[Answer]:
-    """Check what the plan needs. A job with no build fails at once anyway, so it is asked less."""
+def check_machine(plan: Plan, config: Config, *, thorough: bool = False) -> Iterator[Answer]:
+    """Check that this machine has what the plan needs.
+
+    A job with no build skips most checks, as it would fail within seconds anyway.
+    """
     builds = any(map(plan.has, (Bazel, Live, Package, UpdateLock)))
     if builds or plan.has(StartContainer):
         yield from health.system(config)
@@ -113,7 +116,7 @@ def _stop_or_warn(answers: Iterable[Answer]) -> list[str]:
 
 def before_running(plan: Plan, config: Config) -> list[str]:
     """Refuse a job that cannot finish, and return the warnings."""
-    return _stop_or_warn(cheap_answers(plan, config))
+    return _stop_or_warn(check_machine(plan, config))
 
 
 def inside_container(plan: Plan, config: Config, container: Machine) -> None:

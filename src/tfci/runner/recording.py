@@ -143,7 +143,7 @@ class _Recorder:
         if (setup := self._setup(head)).value_of("remote_cache"):
             session.warn(
                 f"{_MISSES}: {hits} in the last {_WINDOW} actions. The likely cause: "
-                f"{self._changed_since_earlier_runs(setup) or _peculiarity(setup, spawn)}. "
+                f"{self._changed_since_earlier_runs(setup) or _likely_cause(setup, spawn)}. "
                 "You can stop the build and run `tfci why`, also against CI's output folder."
             )
 
@@ -158,7 +158,7 @@ class _Recorder:
         return None
 
 
-def _peculiarity(setup: Setup, spawn: Any) -> str:
+def _likely_cause(setup: Setup, spawn: Any) -> str:
     """Name what this build has that the one that filled the cache is unlikely to have had."""
     files = (file for files in setup.options.values() for file in files)
     own_files = sorted({f for f in files if f in upstream.LOCAL_RC_FILES or f.startswith("/")})

@@ -155,7 +155,7 @@ class _Instrumenter:
             ):
                 raise _NotPlain("`return` outside a function")
             return text_of(node)
-        if name in _KEYWORDS:  # The parser takes one that is out of place for a command.
+        if name in _KEYWORDS:  # tree-sitter parses a misplaced keyword as a command name.
             raise _NotPlain(f"the keyword `{name}`")
         for child in node.children:
             if child.type == "herestring_redirect":

@@ -30,7 +30,7 @@ from tfci.waivers import SCRIPT_CHANGE, read_waivers
 _READ_BY_TFCI = re.compile(
     "|".join(["TFCI", "OSTYPE", r"TF_ANY_\w+", *map(variable_of, Settings.model_fields)])
 )
-# tfci never runs on Windows, so what a script does only there cannot be dropped.
+# Windows-only commands are not reported as script changes, as tfci never runs on Windows.
 _ON_WINDOWS = re.compile(r"\[\[ (\$\(uname -s\) ==? MSYS_NT\*|\$is_windows == true) \]\]")
 _NOT_ON_WINDOWS = re.compile(r"\[\[ \$\(uname -s\) != MSYS_NT\* \]\]")
 _COMPARES_A_SETTING = re.compile(r"\[\[ (\$TFCI_\w+ (==?|!=) \w+|-[nz] \$TFCI_\w+) \]\]")
@@ -181,7 +181,7 @@ def _only_shows(node: Node, name: str) -> bool:
 
 
 def _form(node: Node, own: set[str]) -> str | None:
-    """Spell a node that acts as KNOWN_COMMANDS does, or return None for one that cannot matter."""
+    """Return the node's text as KNOWN_COMMANDS writes it, or None if it has no effect."""
     parent = node.parent
     match node.type:
         case "command" | "declaration_command" | "unset_command" | "ERROR":

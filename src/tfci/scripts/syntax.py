@@ -20,7 +20,10 @@ def read_script(path: Path) -> bytes:
     with path.open("rb") as stream:
         text = stream.read(_LARGEST_SCRIPT + 1)
     if len(text) > _LARGEST_SCRIPT or b"\0" in text:
-        raise TraceError(f"{path} is over 256 KiB, or is not UTF-8 text.", "Save it as UTF-8.")
+        raise TraceError(
+            f"{path} is over 256 KiB, or is not UTF-8 text.",
+            "Save it as UTF-8. If it is too large, split it into files that it sources.",
+        )
     return _with_clear_ends(re.sub(rb"\r\n?", b"\n", text.removeprefix(b"\xef\xbb\xbf")))
 
 

@@ -119,7 +119,8 @@ def _check_modules(removed: list[str], is_patch: bool) -> Iterator[Finding]:
     for module, (_, *inside) in _by_outermost(removed).items():
         parts = Counter(name.removeprefix(f"{module}.").partition(".")[0] for name in inside)
         largest = first_few([part for part, _ in parts.most_common()])
-        yield rule.broken(module, f"is gone, with its {largest}" if inside else "is gone")
+        reason = f"is gone, with its submodules {largest}" if inside else "is gone"
+        yield rule.broken(module, reason)
 
 
 def _check_floors(old: Surface, new: Surface) -> Iterator[Finding]:

@@ -28,7 +28,8 @@ _LINUX_LIBRARIES = re.compile(
     r"|gcc_s|stdc\+\+|atomic|z|expat|X11|Xext|Xrender|ICE|SM|GL|g(lib|object|thread)-2\.0))"
     r"\.so(\.\d)?"
 )
-# musl's loader answers for the first seven itself. Its tags promise no C++ runtime.
+# musl's loader itself provides libc, libm, libdl, librt, libutil, libpthread and libxnet.
+# The musllinux tags allow libz too, but no C++ runtime.
 _MUSL_LIBRARIES = re.compile(
     r"(ld-musl-.*|libc\.musl-.*|lib(c|m|dl|rt|util|pthread|xnet|z))\.so(\.\d)?"
 )

@@ -4,7 +4,10 @@ from tfci.errors import InspectionError
 from tfci.findings import Rule
 
 _REPACK = "Write the wheel again, with `wheel unpack` and `wheel pack`."
-_REWRITE_RECORD = "Change no file after RECORD is written, or write it again with `wheel pack`."
+_REWRITE_RECORD = (
+    "Change no file after RECORD is written. To write RECORD again, unzip the wheel and run "
+    "`wheel pack` on the folder."
+)
 _SHIP_HEADERS = "Ship the included files, or leave out the headers that need them."
 
 ZIP_DAMAGED = Rule(
@@ -84,7 +87,7 @@ METADATA_VERSION = Rule(
 METADATA_TAGS = Rule(
     "metadata-tags",
     "The file name and WHEEL give different tags.",
-    "Retag with `wheel tags`, which changes both.",
+    "Rename the file to match the tags in WHEEL. To change both, then use `wheel tags`.",
 )
 METADATA_REQUIREMENT = Rule(
     "metadata-requirement",

@@ -21,6 +21,7 @@ from tfci.wheels.c_source import HEADER_SUFFIXES
 from tfci.wheels.entry_points import EntryPoint
 from tfci.wheels.headers import Headers
 from tfci.wheels.layout import site_path
+from tfci.wheels.module_names import is_public_module
 from tfci.wheels.scan import Scan
 from tfci.wheels.zip.archive import Archive
 
@@ -30,7 +31,6 @@ FORMAT = 1
 _LARGEST_STORED = 2**28
 _FROM_THE_LINKER = {"_init", "_fini", "_edata", "_end", "__bss_start"}
 _TENSORFLOW_API = "tensorflow/_api/v2/"
-NOT_PUBLIC = re.compile(r"_.*|tests?|conftest|test_.*|.*_test")
 # auditwheel and delvewheel put a hash of its content into the name of each library they graft.
 _GRAFT_HASH = re.compile(r"-[0-9a-f]{8,}(?=[.-])")
 
@@ -143,6 +143,6 @@ def _public_modules(files: Mapping[str, object], binaries: Mapping[str, Binary])
         module = filename.partition(".")[0]
         parts = packages if module == "__init__" else [*packages, module]
         if all(map(str.isidentifier, parts)) and (
-            is_tensorflow or not any(map(NOT_PUBLIC.fullmatch, parts))
+            is_tensorflow or is_public_module(".".join(parts))
         ):
             yield from accumulate(parts, lambda package, part: f"{package}.{part}")

@@ -248,7 +248,8 @@ class _Pair:
         if not path.startswith("bazel-out/"):
             return self._search.cause("source", path, "changed")
         if new := _maker((path, now), self._new_history):
-            # A later execution that still gave the old file clears the changes up to that one.
+            # Compare with the latest execution that produced the old contents. Changes made
+            # before that one did not affect the file.
             for history in (self._search.earlier(new.recording), self._old_history):
                 if old := _maker((path, before), history):
                     pair = self._search.pair(new.recording, old.recording)

@@ -98,7 +98,8 @@ def needless(recordings: list[Recording]) -> list[Recording]:
         if not is_superseded:
             replaced |= recording.outputs
             files, size = files + 1, size + recording.path.stat().st_size
-        # At a limit, all the older ones go too: their executions would pass for the last ones.
+        # Once a limit is passed, drop every older recording too. Otherwise `why` could mistake
+        # an old execution of an action for its latest.
         if is_superseded or files > _MOST_OLD_FILES or size > _MOST_OLD_BYTES:
             found.append(recording)
     return found

@@ -60,7 +60,7 @@ def check_left_over(archive: ManifestFile, earlier: Release) -> Iterator[Finding
     """Find an archive left in staging by an earlier release. Its name has no version."""
     published = earlier.files.get(archive.name)
     if published and published.checksum == archive.checksum and not archive.commit:
-        reason = f"these are the bytes that {earlier.version} published, and no receipt is newer"
+        reason = f"it is identical to the archive of {earlier.version}, and no receipt has a commit"
         yield rules.ARCHIVE_VERSION.broken(archive.name, reason)
 
 

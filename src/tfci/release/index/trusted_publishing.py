@@ -47,7 +47,8 @@ class UploadToken:
             if time.time() > self._expires - _RENEW_BEFORE_SECONDS:
                 try:
                     with_retries(self._renew, self._say)
-                except Transient as error:  # Or the upload's own retries would multiply these.
+                except Transient as error:
+                    # Make the error final, so that the upload does not retry the renewal too.
                     raise TransferError(error.cause, error.fix) from None
             if time.time() > self._expires:
                 raise TransferError(

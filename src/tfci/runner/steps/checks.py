@@ -62,9 +62,9 @@ def changed_files(root: Path, base: str) -> list[str]:
             f"There is no base branch to compare with; tried {', '.join(candidates)}.",
             "Fetch it, and name it with --base or TFCI_CHECK_BASE.",
         )
-    fork = git.ask(root, "merge-base", found, "HEAD")
+    fork = git.try_output(root, "merge-base", found, "HEAD")
     if not fork:
-        shallow = git.ask(root, "rev-parse", "--is-shallow-repository") == "true"
+        shallow = git.try_output(root, "rev-parse", "--is-shallow-repository") == "true"
         raise UsageError(
             f"HEAD and {found} have no commit in common"
             + (" in this shallow clone." if shallow else "."),
@@ -142,7 +142,7 @@ def _require_base(step: Bats, root: Path) -> None:
             suite.is_file() and b"--name-only origin/master" in suite.read_bytes()
             for suite in suites
         )
-        and git.ask(root, "rev-parse", "--abbrev-ref", "HEAD") != "pull_branch"
+        and git.try_output(root, "rev-parse", "--abbrev-ref", "HEAD") != "pull_branch"
         and not git.resolve(root, "origin/master")
     ):
         raise UsageError(

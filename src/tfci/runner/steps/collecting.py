@@ -56,7 +56,7 @@ def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
     named = [(_stamped_name(wheel, machine, context), wheel) for wheel in wheels]
     if step.python:
         require_wheels_for(step.python, dict(named))
-    _refuse_namesakes(named, machine)
+    _refuse_duplicate_names(named, machine)
     digests = {name: build.events.digests.get(wheel, "") for name, wheel in named}
     context.outputs.set_earlier_wheels_aside(digests)
     _collect(dict(named), machine, context, digests)
@@ -111,7 +111,7 @@ def _stamped_name(wheel: Path, machine: Machine, context: Context) -> str:
     return "-".join([info[1], *wheel.name.split("-")[-3:]]) if info else wheel.name
 
 
-def _refuse_namesakes(named: list[tuple[str, Path]], machine: Machine) -> None:
+def _refuse_duplicate_names(named: list[tuple[str, Path]], machine: Machine) -> None:
     """Refuse two wheels of one name, unless they are copies, as a target's and its `.dist`'s."""
     for (name, one), (other_name, other) in pairwise(sorted(named)):
         if name == other_name and machine.run(["cmp", one, other]).code == 1:

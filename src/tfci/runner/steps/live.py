@@ -64,7 +64,7 @@ def _run_live(step: plan.Live, context: Context, run_step: RunStep) -> None:
 
 def _run_script(step: plan.Script, context: Context, run_step: RunStep) -> None:
     """Run a user's own program, which never uploads."""
-    with _guarding(step, context, run_step) as server, context.session.run_log.out_of_the_way():
+    with _guarding(step, context, run_step) as server, context.session.run_log.moved_aside():
         done = server.run(runnable(list(step.argv), context.root))
     server.raise_for(done)
 

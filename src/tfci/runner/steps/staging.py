@@ -76,7 +76,10 @@ def _evidence_for(path: Path, context: Context, allow_failed: bool) -> Evidence:
     elif not evidence.origin:
         context.session.warn(f"{path.name} is staged as unproven: no run here built it.")
     elif (pending := evidence.checks_that("pending")) and path not in context.outputs.paths:
-        context.session.warn(f"{path.name} is staged as unproven: it awaits {', '.join(pending)}.")
+        context.session.warn(
+            f"{path.name} is staged, but `tfci upload` will refuse it until it passes these "
+            f"checks: {', '.join(pending)}."
+        )
     return evidence
 
 

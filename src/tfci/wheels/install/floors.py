@@ -50,10 +50,12 @@ def low_floors(
     installs, problem_with = cache(installs), cache(problem_with)
     lowest = _lowest_installable(versions, installs)
     working = _most_that_pass(lowest, lambda pins: installs(pins) and not problem_with(pins))
-    # An old dependency may have failed only beside a new one that has gone down since.
+    # Retry each rejected pin with the working ones: it may have failed only because another
+    # dependency was still at its newest version.
     retries = {pin: working | {pin} for pin in sorted(lowest - working)}
     problems = {pin: problem_with(pins) for pin, pins in retries.items() if installs(pins)}
-    # One may also fail by holding another down. The error then tends to name the other.
+    # A pin can fail by forcing an old version of another dependency. If two pins give the same
+    # error, blame the one that the error names.
     explained = {problem for (name, _), problem in problems.items() if _mentions(problem, name)}
     for (name, version), problem in problems.items():
         if problem and (problem not in explained or _mentions(problem, name)):

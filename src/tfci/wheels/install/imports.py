@@ -126,7 +126,8 @@ class FailureSorter:
         if package in sys.stdlib_module_names:
             return None  # It is for another system, or this Python was built without that part.
         if is_foreign:
-            # Binding generators reword every error, so in an extension that shows no intent.
+            # A module that catches the ImportError and raises its own has handled it. An extension
+            # has not, as binding generators wrap every error.
             is_handled = failure.is_reworded and not is_extension
             return None if is_handled else (rules.IMPORT_DEPENDENCY, package)
         return rules.IMPORT_FAILED, text

@@ -9,7 +9,7 @@ from tfci.wheels import limits
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.interpreter import Python
 from tfci.wheels.layout import ABI_SUFFIX, has_extension_suffix, site_path
-from tfci.wheels.surface import NOT_PUBLIC
+from tfci.wheels.module_names import is_library_code, is_public_module
 from tfci.wheels.zip.archive import Archive
 
 _API_PACKAGES = "tensorflow/_api/v2/api_packages.txt"
@@ -23,10 +23,6 @@ _NOT_IMPORTABLE = {
     "tensorflow.lite.experimental.authoring",
     "tensorflow.summary.experimental",
 }
-# Importing one of these may well run it, and no user does.
-_NOT_A_LIBRARY = re.compile(
-    r"__main__|setup|(example|sample|demo|benchmark|script|doc|test)s?|conftest|test_.*|.*_test"
-)
 _MODULE_FILE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.so)")
 
 
@@ -61,7 +57,7 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
             if not _is_extension_for(python, path, binaries.get(member.name), parts[-1]):
                 continue
             extensions.add(name)
-        elif _has_part(_NOT_A_LIBRARY, name.partition(".")[2]):
+        elif not is_library_code(name.partition(".")[2]):
             continue
         else:
             sources[name] = path
@@ -69,12 +65,8 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
             packages.add(name)
 
     outermost = {name for name in packages if not packages.intersection(_with_parents([name])[:-1])}
-    libraries = {name for name in outermost if not _has_part(_NOT_A_LIBRARY, name)}
-    public = {
-        name
-        for name in sources
-        if not (_has_part(NOT_PUBLIC, name) or _has_part(_NOT_A_LIBRARY, name))
-    }
+    libraries = set(filter(is_library_code, outermost))
+    public = set(filter(is_public_module, sources))
     required = sorted(libraries or (set() if public else outermost - {"__main__"}))
     if "tensorflow" in required:
         required, public = ["tensorflow", *_api_packages(archive)], set()
@@ -97,10 +89,6 @@ def _is_extension_for(python: Python, path: str, binary: Binary | None, name: st
     # With such a suffix, an init function of another name is a fault that the import will show.
     is_misnamed = len(inits) == 1 and has_extension_suffix(path)
     return binary.defines_module or f"PyInit_{name}" in inits or is_misnamed
-
-
-def _has_part(pattern: re.Pattern[str], module: str) -> bool:
-    return any(map(pattern.fullmatch, module.split(".")))
 
 
 def _with_parents(modules: Iterable[str]) -> list[str]:

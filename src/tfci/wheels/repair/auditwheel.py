@@ -47,7 +47,7 @@ _FIXES = {
     "too-recent versioned symbols": "Build on an older system, or repair to a newer platform tag.",
     "could not be located": (
         "Add its folder to LD_LIBRARY_PATH (in a job, TFCI_WHL_AUDIT_LIBRARY_PATH), "
-        "or leave it out with --exclude."
+        "or leave it out with `--exclude NAME` (in a job, put that in TFCI_WHL_AUDIT_ARGS)."
     ),
     "not look like a platform wheel": (
         "Pack its extensions. A pure wheel needs no repair, and should be tagged py3-none-any."
