@@ -92,6 +92,9 @@ CASES = {
         searching("/tmp/abc/lib", "/opt/gcc-13"), searching("/opt/x"), searching("/tmp/xyz/lib", "/opt/gcc-14")
     ),
     "binary-external-library: a new warning": (needing("liba.so"), needing("libb.so"), needing("liba.so")),
+    "install-entry-point: one more": tuple(
+        wheel({"pkg-1.0.dist-info/entry_points.txt": f"[console_scripts]\n{lines}"}) for lines in ("a", "a\nb", "c")
+    ),
     "install-long-path: a new warning": (wheel(tag=WINDOWS), wheel({"a" * 150: ""}, tag=WINDOWS), wheel(tag=WINDOWS)),
 }  # fmt: skip
 

@@ -38,6 +38,32 @@ MODULES = {
         elf.loadable_extension("_crashes"),
         ("pkg._crashes", "error import-crash: crashed with SIGABRT"),
     ),
+    "_hidden.abi3.so": (
+        elf.library("_hidden.abi3.so"),
+        elf.loadable_extension("_hidden"),
+        ("pkg._hidden", "error import-extension: ImportError: dynamic module does not"),
+    ),
+    "_quits.so": (
+        elf.compile_c("void _exit(int); void PyInit__quits(void) { _exit(1); }"),
+        elf.loadable_extension("_quits"),
+        ("pkg._quits", "error import-extension: exits with code 1"),
+    ),
+    "optional/__init__.py": (
+        OPTIONAL,
+        "",
+        ("pkg.optional", "warning check-skipped: needs absent, so pkg.optional._inner was not"),
+    ),
+    "mistaken.py": (
+        "try:\n import lacking\nexcept ImportError:\n raise ImportEror()",
+        "",
+        ("lacking", "warning import-dependency: is imported by pkg.mistaken"),
+    ),
+    "dated.py": (
+        "raise ModuleNotFoundError(name='calendar')",
+        "",
+        ("calendar", "warning import-dependency: is imported by pkg.dated"),
+    ),
+    "_command.py": ("[][0]", "", ("pkg._command", "warning import-failed: IndexError")),
     "deep/faults.py": (
         "import ctypes; ctypes.string_at(0)",
         "",
@@ -66,6 +92,10 @@ MODULES = {
 }
 HARMLESS = {
     "pkg/_private.py": ABORT,
+    "pkg/lazy.py": "def load():\n    from . import _hidden",
+    "pkg/_for_ctypes.abi3.so": elf.library("_for_ctypes.abi3.so"),
+    "pkg/optional/_inner.so": elf.loadable_extension("_inner"),
+    "pkg-1.0.dist-info/entry_points.txt": "[console_scripts]\nrun = pkg._command:main\n",
     "pkg/__main__.py": ABORT,
     "pkg/tests/helper.py": ABORT,
     "pkg/for_windows.py": "import winreg",
@@ -96,7 +126,7 @@ def test_each_faulty_module_is_found_in_one_run(verify, tmp_path):
 def test_sound_modules_and_those_that_users_do_not_import_stay_quiet(verify, tmp_path):
     result = verify(with_modules(tmp_path / "in", 1))
     assert findings_of(result) == {}
-    assert "(extensions: 4)" in result.output
+    assert "(extensions: 7)" in result.output
 
 
 def test_a_namespace_package_must_import_something(verify, tmp_path):
@@ -106,6 +136,9 @@ def test_a_namespace_package_must_import_something(verify, tmp_path):
     faulty = namespace("import absent")
     assert "error import-nothing" in findings_of(verify(faulty, code=73))[faulty.name]
     assert "Imported 1 of 1" in verify(namespace("")).output
+    for name in ("space/_private.py", "space/compiled.pyc"):
+        broken = package(tmp_path / "in", None, {name: "1 / 0"})
+        assert "error import-nothing" in findings_of(verify(broken, code=73))[broken.name]
 
 
 def test_a_floor_that_is_too_low_is_named(verify, tmp_path):

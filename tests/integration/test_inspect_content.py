@@ -165,6 +165,12 @@ TWINS = {
     "binary-missing-library: no dependency of that name": tuple(
         one(needing(elf.library("libarrow.so.1")), requires=[name]) for name in ("numpy", "pyarrow")
     ),
+    "binary-missing-library: only a developer's dependency": tuple(
+        one(needing(elf.library("libyaml.so")), requires=[f"pyyaml; extra == '{extra}'"]) for extra in ("dev", "yaml")
+    ),
+    "binary-missing-library: named only in a comment": (
+        wheel({"pkg/a.so": needing(LIBX), "pkg/b.py": "x = 1  # See libx.so"}), one(needing())
+    ),
     "binary-missing-library: the project's own": tuple(
         one(needing(elf.library("libpkg_cc.so"), path=f"{RUNPATH}$ORIGIN/../nvidia"), requires=["nvidia-x", other])
         for other in ("pkg-gcs>=0.1", "pkg-metal==1.0")

@@ -62,8 +62,18 @@ def test_a_repair_command_takes_the_place_of_auditwheel(verify, tmp_path):
     assert (tmp_path / "out" / wheel.name).read_bytes() == repaired.read_bytes()
     assert wheel.read_bytes() == before
     assert "left 0 wheels" in repair("true", 70).output
+    assert "not a link" in repair("ln -s {wheel} {dest_dir}", 70).output
+    assert "not a repaired copy" in repair("cp {wheel} {dest_dir}/b-1-py3-none-any.whl", 70).output
     assert repair("false", 70).json["failure"]["blame"] == "code"
     assert repair("no-such-program {wheel}", 67).json["failure"]["blame"] == "setup"
+
+
+def test_a_test_command_cannot_change_the_wheel_or_use_the_machines_pytest(verify, tmp_path):
+    wheel = package(tmp_path / "in")
+    verify(wheel, TFCI_WHL_TEST_COMMAND="test -s {wheel}; echo more >>{wheel}")
+    assert (tmp_path / "out" / wheel.name).read_bytes() == wheel.read_bytes()
+    refused = verify(wheel, code=73, TFCI_WHL_TEST_COMMAND="pytest --version")
+    assert "pytest is not in the test's venv" in refused.output
 
 
 def test_a_test_command_gets_its_extras_and_requirements_and_a_failure_keeps_the_venv(

@@ -107,7 +107,7 @@ def _stages(stages: list[StageResult]) -> Iterator[Line]:
         )
         parts = ", ".join(f"{name} {duration(seconds)}" for name, seconds in stage.parts.items())
         detail = f"  ({parts})" if parts else ""
-        status = (f"{stage.result:11}" if time else stage.result, STYLES.get(stage.result, ""))
+        status = (f"{stage.result:10} " if time else stage.result, STYLES.get(stage.result, ""))
         subject = f"{time:>12}  {stage.subject}" if stage.subject else time
         yield f"  {stage.name:{width}}  ", status, subject, (detail, "dim")
 

@@ -9,10 +9,13 @@ from tfci.wheels.checks.metadata import WheelName
 
 _TOO_GENERAL = {"core", "common", "utils", "data", "base", "extensions", "runtime"}
 _SHORTEST_WORD = 3
+_FOR_DEVELOPERS = re.compile(
+    r"""^types[-_]|extra *== *["'](dev|develop|docs?|lint|tests?|testing|typing)["']""", re.I
+)
 
 
 class Dependencies:
-    """Those of every extra count, since a user of that part of the wheel would install it."""
+    """An extra's count too, since a user of that part would install it, but not a developer's."""
 
     def __init__(self, wheel: WheelName, requirements: Iterable[str]) -> None:
         self._own_words = _words(wheel.project)
@@ -22,6 +25,8 @@ class Dependencies:
             name = re.split(r"[^\w.-]", requirement.strip(), maxsplit=1)[0]
             if canonicalize_name(name) == wheel.project:
                 continue  # An extra that gathers other extras.
+            if _FOR_DEVELOPERS.search(requirement):
+                continue
             # tensorflow-text gets libtensorflow from tensorflow, and mlx gets libmlx from the
             # mlx-metal of its own version. But tensorflow gets nothing from tensorflow-io.
             words = _words(name)

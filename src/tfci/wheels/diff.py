@@ -27,6 +27,14 @@ LISTS = (
     "search_paths",
 )
 _FUNCTIONS_SHOWN = 50
+_KNOWN_BY_SUBJECT = {
+    rule.id
+    for rule in (
+        rules.BINARY_MISSING_LIBRARY,
+        rules.BINARY_EXTERNAL_LIBRARY,
+        rules.BINARY_SEARCH_PATH,
+    )
+}
 # The parts of a build machine's path that differ from one build to the next.
 _VARYING = re.compile(r"^((?:/private)?/(?:tmp|var/folders))/.*|[^/]*\d[^/]*")
 
@@ -154,16 +162,22 @@ def _check_includes(old: Surface, new: Surface) -> Iterator[Finding]:
 
 def _new_findings(old: Surface, new: Surface) -> Iterator[Finding]:
     known = {_cause(*finding) for finding in old.findings}
+    before, after = (Counter(rule_id for rule_id, *_ in side.findings) for side in (old, new))
     for rule_id, subject, reason in new.findings:
-        if rule_id in rules.RULES and _cause(rule_id, subject, reason) not in known:
+        # A member that is only renamed is not a new fault, but one more such member is.
+        is_one_more = after[rule_id] > before[rule_id] and rule_id not in _KNOWN_BY_SUBJECT
+        is_new = _cause(rule_id, subject, reason) not in known or (
+            is_one_more and [rule_id, subject, reason] not in old.findings
+        )
+        if rule_id in rules.RULES and is_new:
             finding = rules.RULES[rule_id].broken(subject, f"{reason} (new since {old.file})")
             yield replace(finding, severity="error")
 
 
 def _cause(rule_id: str, subject: str, reason: str) -> tuple[str, str]:
     """Reduce a finding to what stays the same in every release that has the same fault."""
-    if rule_id in (rules.BINARY_MISSING_LIBRARY.id, rules.BINARY_EXTERNAL_LIBRARY.id):
-        return rule_id, subject
     if rule_id == rules.BINARY_SEARCH_PATH.id:
         return rule_id, _VARYING.sub(r"\1", subject)
+    if rule_id in _KNOWN_BY_SUBJECT:
+        return rule_id, subject
     return rule_id, reason if rule_id == rules.METADATA_FIELD.id else ""

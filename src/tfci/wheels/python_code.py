@@ -24,6 +24,7 @@ _TRY = re.compile(
     rf"\1except(?::|.*(?:importerror|exception)).*+\n({_BLOCK}))",
     re.MULTILINE,
 )
+_COMMENT = re.compile(r"#(?<!\S#).*")
 _IMPORT = re.compile(r"^([ \t]*+)(?:from|import) (.*)", re.MULTILINE)
 
 
@@ -48,6 +49,14 @@ class PythonCode:
                 return
 
     @cached_property
+    def imported_names(self) -> set[str]:
+        """Find the lower-case names that occur in an import statement."""
+        statements = (
+            found for code in self._lower_case_sources() for found in _IMPORT.findall(code)
+        )
+        return {name for _, names in statements for name in re.findall(r"\w+", names)}
+
+    @cached_property
     def optional_imports(self) -> set[str]:
         """Find the lower-case names that are imported only in a `try` that handles the failure."""
         tried, required = set[str](), set[str]()
@@ -64,4 +73,4 @@ class PythonCode:
         for member in sorted(self._archive.files.values(), key=lambda m: m.name.count("/")):
             if member.name.endswith(".py") and member.size <= _LARGEST_SOURCE:
                 source = self._archive.read(member.name, _LARGEST_SOURCE)
-                yield source.decode(errors="replace").lower() + "\n"
+                yield _COMMENT.sub("", source.decode(errors="replace").lower()) + "\n"

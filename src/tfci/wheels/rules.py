@@ -272,7 +272,7 @@ CUSTOM_OP = Rule(
 )
 CHECK_SKIPPED = Rule(
     "check-skipped",
-    "One of the thorough checks could not run here.",
+    "A check could not run here.",
     "Provide what it lacks, and verify again.",
     "warning",
 )

@@ -24,6 +24,8 @@ from tfci.wheels.wheel_set import Wheel
 
 REQUIRED_SECONDS, OTHER_SECONDS = 600, 20
 _LONGEST_TEXT = 200
+# These are for another system, or a Python may be built without them.
+_NOT_IN_EVERY_PYTHON = re.compile(r"_.*|win.*|msvcrt|msilib|nt|tkinter|turtle|readline|ensurepip")
 _MISSING_LIBRARY = re.compile(r"(\S+): cannot open shared object file|shared library (\S+):")
 
 
@@ -107,6 +109,12 @@ class FailureSorter:
             else:
                 more = f" (also {first_few(modules[1:])})" if modules[1:] else ""
                 yield rule.broken(modules[0], cause + more)
+        reported = {module for modules in causes.values() for module in modules}
+        for package in failures.keys() - reported:
+            inside = sorted(e for e in self.modules.extensions if e.startswith(f"{package}."))
+            if inside:
+                reason = f"needs {failures[package].missing}, so {first_few(inside)} was not loaded"
+                yield rules.CHECK_SKIPPED.broken(package, reason)
         if self.modules.leaves and not imported(self.modules, failures):
             yield rules.IMPORT_NOTHING.broken(self.wheel.path.name, "has no module that imports")
 
@@ -123,8 +131,8 @@ class FailureSorter:
         is_foreign = package and package not in self.modules.required + self.modules.others
         if is_extension and not (is_foreign or self._lacks_optional_library(failure)):
             return rules.IMPORT_EXTENSION, text
-        if package in sys.stdlib_module_names:
-            return None  # It is for another system, or this Python was built without that part.
+        if package in sys.stdlib_module_names and _NOT_IN_EVERY_PYTHON.fullmatch(package):
+            return None
         if is_foreign:
             # A module that catches the ImportError and raises its own has handled it. An extension
             # has not, as binding generators wrap every error.

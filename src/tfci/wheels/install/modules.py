@@ -7,9 +7,12 @@ from itertools import accumulate
 
 from tfci.wheels import limits
 from tfci.wheels.binaries.binary import Binary
+from tfci.wheels.entry_points import read_entry_points
 from tfci.wheels.interpreter import Python
 from tfci.wheels.layout import ABI_SUFFIX, has_extension_suffix, site_path
 from tfci.wheels.module_names import is_library_code, is_public_module
+from tfci.wheels.python_code import PythonCode
+from tfci.wheels.record import find_dist_info
 from tfci.wheels.zip.archive import Archive
 
 _API_PACKAGES = "tensorflow/_api/v2/api_packages.txt"
@@ -23,7 +26,7 @@ _NOT_IMPORTABLE = {
     "tensorflow.lite.experimental.authoring",
     "tensorflow.summary.experimental",
 }
-_MODULE_FILE = re.compile(r"(\w+)(\.py|(\.[\w-]+)?\.so)")
+_MODULE_FILE = re.compile(r"(\w+)(\.pyc?|(\.[\w-]+)?\.so)")
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Modules:
     required: list[str]
     """Those whose failure is an error: the top-level ones, and TensorFlow's API packages."""
     others: list[str]
-    """The other public modules, and then the extensions, each after its packages."""
+    """The other public modules, the extensions and the commands' modules, after their packages."""
     extensions: set[str]
     leaves: set[str]
     """Those of `required` and `others` that have a file, unlike a namespace package."""
@@ -45,6 +48,7 @@ class Modules:
 
 def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Python) -> Modules:
     packages, extensions, sources = set[str](), set[str](), dict[str, str]()
+    code = PythonCode(archive)
     for member in sorted(archive.files.values(), key=lambda member: -member.size):
         *folders, filename = (path := site_path(member.name)).split("/")
         if not (found := _MODULE_FILE.fullmatch(filename)):
@@ -53,8 +57,8 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
         if not (parts and all(map(str.isidentifier, parts))):
             continue
         name = ".".join(parts)
-        if found[2] != ".py":
-            if not _is_extension_for(python, path, binaries.get(member.name), parts[-1]):
+        if found[2].endswith(".so"):
+            if not _is_extension_for(python, path, binaries.get(member.name), parts[-1], code):
                 continue
             extensions.add(name)
         elif not is_library_code(name.partition(".")[2]):
@@ -68,9 +72,12 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
     libraries = set(filter(is_library_code, outermost))
     public = set(filter(is_public_module, sources))
     required = sorted(libraries or (set() if public else outermost - {"__main__"}))
+    commands = _modules_of_commands(archive)
     if "tensorflow" in required:
-        required, public = ["tensorflow", *_api_packages(archive)], set()
-    others = _with_parents([*sorted(public), *sorted(extensions)])
+        required, public, commands = ["tensorflow", *_api_packages(archive)], set(), []
+    elif not (required or public or extensions):
+        public = set(sources)  # A namespace package may have only private modules.
+    others = _with_parents([*sorted(public), *sorted(extensions), *commands])
     return Modules(
         required=required,
         others=[name for name in others if name not in required],
@@ -80,15 +87,27 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
     )
 
 
-def _is_extension_for(python: Python, path: str, binary: Binary | None, name: str) -> bool:
+def _is_extension_for(
+    python: Python, path: str, binary: Binary | None, name: str, code: PythonCode
+) -> bool:
     """Tell an extension that this Python would load from a plain library, whatever its suffix."""
     built_for = ABI_SUFFIX.search(path)
     if not binary or (built_for and built_for[1] != python.series.replace(".", "")):
         return False
     inits = {symbol for symbol in binary.symbols.c_exports if symbol.startswith("PyInit_")}
-    # With such a suffix, an init function of another name is a fault that the import will show.
-    is_misnamed = len(inits) == 1 and has_extension_suffix(path)
-    return binary.defines_module or f"PyInit_{name}" in inits or is_misnamed
+    if binary.defines_module or f"PyInit_{name}" in inits:
+        return True
+    # A misnamed or hidden init function is a fault that the import will show. But libraries for
+    # ctypes have such a suffix too, and no init function.
+    return has_extension_suffix(path) and (
+        len(inits) == 1 or (name.lower() in code.imported_names and not code.loads_libraries)
+    )
+
+
+def _modules_of_commands(archive: Archive) -> list[str]:
+    entry_points = read_entry_points(archive, f"{find_dist_info(archive)}/entry_points.txt")
+    commands = (point for point in entry_points if point.group == "console_scripts")
+    return [command.target.partition(":")[0].strip() for command in commands]
 
 
 def _with_parents(modules: Iterable[str]) -> list[str]:

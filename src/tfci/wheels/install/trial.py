@@ -1,6 +1,7 @@
 """The checks that run a wheel: installing it, importing it, and the project's own tests."""
 
 import shlex
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,12 @@ _NUMPY_1 = "numpy==1.26.*"
 _NUMPY_2_NIGHTLY = "tf-nightly-cpu"
 _LIBRARY_RULES = (rules.BINARY_EXTERNAL_LIBRARY.id, rules.BINARY_MISSING_LIBRARY.id)
 _NO_COMPILER = 127
+# The machine's own copy of one of these would test the machine's packages, and not the wheel.
+_PYTHON_TOOLS = ("pytest", "py.test", "nosetests", "nose2", "coverage", "mypy", "pip", "pip3")
+_MISSING_TOOL = """#!/bin/sh
+echo "${0##*/} is not in the test's venv. Add it to TFCI_WHL_TEST_REQUIRES." >&2
+exit 127
+"""
 
 
 @dataclass
@@ -184,7 +191,14 @@ class Trial:
         if options.test_extras or options.test_requires:
             # In the first venv, these could have hidden a dependency that the wheel forgot.
             venv = self._install(*options.test_requires, extras=options.test_extras)
-        argv = shell_command(options.test_command, wheel=self.wheel.path, project=self.root)
+        for tool in _PYTHON_TOOLS:
+            if not (script := venv.folder / "bin" / tool).exists():
+                script.write_text(_MISSING_TOOL)
+                script.chmod(0o755)
+        copy = venv.folder / self._name
+        if "{wheel}" in options.test_command:
+            shutil.copyfile(self.wheel.path, copy)  # The command must not change what ships.
+        argv = shell_command(options.test_command, wheel=copy, project=self.root)
         with self._keeping_on_failure(venv):
             if (finished := venv.run(argv, self.installer.log)).code:
                 raise InstallError(

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tfci.errors import MachineError, RepairError
 from tfci.machine import Machine, Sink
+from tfci.wheels.checks.metadata import parse_name
 from tfci.wheels.install.failures import describe_exit, last_lines
 from tfci.wheels.options import shell_command
 
@@ -28,6 +29,12 @@ def repair_with(
         raise RepairError(
             f"{_SETTING} left {len(made)} wheels in {{dest_dir}}.",
             "Have it leave one, as `delocate-wheel -w {dest_dir} {wheel}` does.",
+            "setup",
+        )
+    if parse_name(made[0].name)[:2] != parse_name(wheel.name)[:2] or made[0].is_symlink():
+        raise RepairError(
+            f"{_SETTING} left {made[0].name}, which is not a repaired copy of {wheel.name}.",
+            "Have it write a wheel of the same project and version, as a file and not a link.",
             "setup",
         )
     return made[0]

@@ -97,7 +97,8 @@ def run_worker(plan: dict[str, Any], others: list[str]) -> list[dict[str, Any] |
             print(f"Importing {required[len(outcomes)]}: {text}")
         sys.exit(128 + crash if crash else code or 1)
     if len(outcomes) < len(required) + len(others):
-        outcomes.append({"text": text, "signal": crash})
+        loading = [] if code is None else [others[len(outcomes) - len(required)]]
+        outcomes.append({"text": text, "signal": crash, "extensions": loading})
     elif crash and others:
         run_worker(plan, [])  # A crash at exit counts if the required modules alone cause it.
     elif crash:

@@ -20,6 +20,7 @@ from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from typing import Any
 
+_MISTAKES = (NameError, AttributeError, TypeError, LookupError)
 _extension_errors: list[tuple[str, BaseException]] = []
 
 
@@ -79,7 +80,7 @@ def describe(error: BaseException) -> dict[str, Any]:
         "text": " ".join("".join(traceback.format_exception_only(type(shown), shown)).split()),
         "extensions": [name for name, _ in from_extensions],
         "missing": absent.name if absent else "",
-        "is_reworded": absent is not error,
+        "is_reworded": absent is not error and not isinstance(error, _MISTAKES),
     }
 
 
