@@ -1,5 +1,6 @@
 """The steps that settings alone decide, which jobs and translated scripts share."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -60,6 +61,11 @@ def verify(config: Config, wheels: Ref | tuple[Path, ...]) -> Verify:
     uses_auditwheel = settings.whl_audit_enable and not settings.whl_repair_command
     if uses_auditwheel:
         require(settings, "whl_audit_plat", "TFCI_WHL_AUDIT_ENABLE is on")
+        if re.fullmatch(r"(many|musl)linux[\d_]*", plat := settings.whl_audit_plat):
+            raise SettingsError(
+                f"TFCI_WHL_AUDIT_PLAT={plat} names no processor.",
+                f"Write a whole tag, such as {plat}_x86_64.",
+            )
     if settings.whl_size_limit_enable:
         require(settings, "whl_size_limit", "TFCI_WHL_SIZE_LIMIT_ENABLE is on")
     options = VerifyOptions(

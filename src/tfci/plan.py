@@ -224,6 +224,8 @@ class Package(Program):
     python: str
     flags: tuple[str, ...] = ()
     """Bazel flags that the command is given after the common ones."""
+    stamp: str = ""
+    """The version that a wheel must have, if any."""
 
     def describe(self) -> str:
         flags = f", with {shlex.join(map(mask, self.flags))}" if self.flags else ""
@@ -300,6 +302,8 @@ class CollectWheels(BaseStep):
     pattern: str = "*.whl"
     python: str = ""
     """The Python that each wheel must be for, if any."""
+    stamp: str = ""
+    """The version that a wheel must have, if any."""
     instead_of: Command | None = field(default=None, repr=False)
     """The script's own copy, which runs if tfci has seen no build."""
 

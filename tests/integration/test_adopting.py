@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import zipfile
 
 import pytest
 import yaml
@@ -84,8 +85,7 @@ def test_a_rules_python_project_from_init_to_each_job(demo, tmp_path):
     assert "matrix" not in workflow["jobs"]["upload"]["steps"][-1]["with"]
     commit(demo.root, "Adopt tfci")
     git(demo.root, "tag", "-f", "2.0")
-    pure = {"TFCI_WHL_AUDIT_ENABLE": "0"}
-    demo.tfci("wheel", env=pure)
+    demo.tfci("wheel")
     assert [wheel.name for wheel in demo.output.glob("*.whl")] == ["stamped-2.0-py3-none-any.whl"]
     nightly = {
         "TFCI": f"{ENVS},nightly_upload,no_upload",
@@ -130,6 +130,38 @@ def test_init_with_no_wheel_target_or_no_answer_or_no_project(project, tfci):
     assert "no MODULE.bazel" in tfci("init", code=64).stderr
     project.write("ci/official/envs/ci_default", "")
     assert "has its own ci/official/envs" in project.tfci("init", code=64).stderr
+
+
+def test_init_in_a_subfolder_of_another_project_with_a_windows_gitignore(project):
+    project.write("tfci.env", "")
+    project.write(".gitignore", "")
+    project.write("libs/b/MODULE.bazel", "")
+    project.write("libs/b/tfci.env", "TFCI_WHL_BUILD_COMMAND=make")
+    project.write("libs/b/.gitignore", "a\r\n\r\n# /build_output/\r\n")
+    added = project.tfci("init", "-C", "libs/b", "--workflow", "gs://b-1", "--json").json["added"]
+    assert added[".gitignore"] == "/build_output/\n"
+    workflow = (project.root / WORKFLOW).read_text()
+    assert "command: upload -C libs/b\n" in workflow and " libs/b/build_output/run.json" in workflow
+    (project.root / "libs/b/tfci.env").unlink()
+    assert load_config("", project.root / "libs/b").root == project.root / "libs/b"
+
+
+def test_mistakes_in_the_projects_file_are_named(project):
+    project.write("tfci.env", "TFCI_WHL_TEST_COMMAD=false TFCI_WHL_AUDIT_PLAT=manylinux_2_17")
+    assert "Did you mean TFCI_WHL_TEST_COMMAND?" in project.tfci("env").stderr
+    assert "names no processor" in project.tfci("wheel", "--dry-run", code=65).stderr
+    project.write("tfci.env", "[[ $TFCI == *macos* ]] && X=0")
+    assert "`|| true`" in project.tfci("env", code=65).stderr
+
+
+def test_setuptools_packs_nothing_from_an_earlier_build(project):
+    project.write("setup.py", "import setuptools; setuptools.setup(name='a', packages=['a'])")
+    project.write("a/__init__.py", "")
+    project.write("build/lib/a/removed.py", "")
+    command = f'{sys.executable} setup.py -q bdist_wheel -d "$WHEEL_DIR"'
+    project.tfci("build", env={"TFCI_WHL_BUILD_COMMAND": command})
+    with zipfile.ZipFile(next(project.output.glob("*.whl"))) as wheel:
+        assert [name for name in wheel.namelist() if name.endswith(".py")] == ["a/__init__.py"]
 
 
 def variables(root, envs, settings):
@@ -179,6 +211,7 @@ def test_a_python_that_the_project_file_cannot_see_is_pointed_out(tmp_path):
         ({"MODULE.bazel": "bazel_dep(\r\n repo_name='rp', # (old)\r\n name='rules_python')"}, "py312,macos_arm64", ["--@rp//python/config_settings:python_version=3.12"]),
         ({"MODULE.bazel": 'include("//a:b.MODULE.bazel")', "a/b.MODULE.bazel": 'bazel_dep(name = "rules_python")'}, "py313t,musllinux_x86", [f"{FLAG}python_version=3.13", f"{FLAG}py_freethreaded=yes", f"{FLAG}py_linux_libc=musl"]),
         ({"WORKSPACE": 'load("@rules_python//python:repositories.bzl", "x")', "tfci.env": f"TFCI_BAZEL_COMMON_ARGS={FLAG}python_version=3.12.1"}, "py312,linux_x86", [f"{FLAG}python_version=3.12.1"]),
+        ({"WORKSPACE": 'load("//a:b.bzl", "x")', "a/b.bzl": 'load("//:WORKSPACE", "x"); load("@rules_python//:c.bzl", "x")'}, "py312,linux_x86", [f"{FLAG}python_version=3.12"]),
         ({"MODULE.bazel": '# bazel_dep(name = "rules_python")\nbazel_dep(name = "rules_python_gazelle_plugin")'}, "py312,linux_x86", []),
         ({"MODULE.bazel": 'bazel_dep(name = "rules_python")', "tfci.env": "TFCI_BAZEL_RULES_PYTHON="}, "py312,linux_x86", []),
         ({"MODULE.bazel": 'bazel_dep(name = "rules_python")', "ci/official/envs/py312": "TFCI_PYTHON_VERSION=3.12"}, "py312", []),
@@ -259,7 +292,7 @@ def test_a_packaging_commands_wheel_and_sdist_go_through_every_later_stage(proje
         "tfci.env",
         """
         TFCI_WHL_BUILD_COMMAND='bazel build $TFCI_BAZEL_COMMON_ARGS //:lib; "$PYTHON" package.py "$WHEEL_DIR"'
-        TFCI_WHL_AUDIT_ENABLE=0 TFCI_ARTIFACT_BASE_URI=gs://bucket
+        TFCI_ARTIFACT_BASE_URI=gs://bucket
         """,
     )
     with gcs_server() as gcs:
@@ -284,6 +317,11 @@ def test_a_packaging_commands_wheel_and_sdist_go_through_every_later_stage(proje
         assert (
             said in project.tfci("build", env={"TFCI_WHL_BUILD_COMMAND": command}, code=69).stderr
         )
+    assert (
+        "asks for 2.0"
+        in project.tfci("build", env={"TFCI_WHL_STAMP_VERSION": "2.0"}, code=65).stderr
+    )
+    project.tfci("build", env={"TFCI_WHL_STAMP_VERSION": "v1.0"})
     secret = project.tfci("wheel", "--dry-run", "--json", "--", "--remote_header=k=hush-hush").json
     assert steps_of(secret)[0]["flags"] and "hush-hush" not in json.dumps(secret)
 
@@ -306,7 +344,7 @@ def test_this_machines_patchelf_is_checked_before_the_build(project, tmp_path):
     write(tmp_path / "site/sitecustomize.py", old)
     project.variables["PYTHONPATH"] = tmp_path / "site"
     assert "patchelf 0.10 found" in project.tfci("doctor", code=67).stdout
-    assert f"{sys.prefix}/bin/python" in project.tfci("wheel", code=67).stderr
+    assert "Reinstall tfci" in project.tfci("wheel", code=67).stderr
     assert [call for call in project.bazel_calls() if "build" in call] == []
 
 

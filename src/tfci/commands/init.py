@@ -14,6 +14,7 @@ from tfci.commands.demo import this_platform_env
 from tfci.commands.targets import Targets, Wheel, find_targets
 from tfci.config import rules_python
 from tfci.config.checkout import PROJECT_FILE, env_names, has_own_envs, is_workspace
+from tfci.config.load import load_config
 from tfci.errors import MachineError, UsageError
 from tfci.machine import Host
 from tfci.runner import health
@@ -51,17 +52,24 @@ def plan_setup(root: Path, patterns: Sequence[str], bucket: str | None) -> Setup
     python = own if own in pythons or not pythons else pythons[0]
     envs = f"-e {python},{this_platform_env()}"
     setup = Setup(root, f"tfci wheel {envs}")
-    wanted = [PROJECT_FILE, *[WORKFLOW] * bool(bucket)]
+    top = Path(git.try_output(root, "rev-parse", "--show-toplevel") or root)
+    workflow = os.path.relpath(top / WORKFLOW, root)
+    wanted = [PROJECT_FILE, *[workflow] * bool(bucket)]
     setup.kept = [name for name in wanted if os.path.lexists(root / name)]
-    if setup.kept != wanted:
+    if PROJECT_FILE not in setup.kept:
         found = _ask_bazel(root, patterns)
         setup.notes += _notes(found)
-        wheel = next(iter(found.wheels), None)
-        if PROJECT_FILE not in setup.kept:
-            setup.additions[PROJECT_FILE] = "\n".join([*_settings(root, found, patterns), ""])
-        if bucket and WORKFLOW not in setup.kept:
-            setup.additions[WORKFLOW] = _workflow(root, wheel, pythons or [python], bucket)
-            setup.notes.append(f"In {WORKFLOW}, replace OWNER/tfci@COMMIT with the tfci you use.")
+        setup.additions[PROJECT_FILE] = "\n".join([*_settings(root, found, patterns), ""])
+    if bucket and workflow not in setup.kept:
+        wheels = _configured_wheels(root, python) if PROJECT_FILE in setup.kept else found.wheels
+        text = _workflow(top, next(iter(wheels), None), pythons or [python], bucket)
+        setup.additions[workflow] = _in_subfolder(text, root.relative_to(top))
+        setup.notes.append(f"In {workflow}, replace OWNER/tfci@COMMIT with the tfci you use.")
+        if not wheels:
+            setup.notes.append(
+                "Check its MATRIX and bucket folder. They assume a compiled wheel that is named "
+                "after the repository."
+            )
     if line := _ignoring_line(root):
         setup.additions[".gitignore"] = line
     return setup
@@ -83,6 +91,23 @@ def _ask_bazel(root: Path, patterns: Sequence[str]) -> Targets:
         if (bazel := health.bazel(root)).status == "error":
             raise MachineError(bazel.found, bazel.fix)
         return find_targets(root, patterns)
+
+
+def _configured_wheels(root: Path, python: str) -> list[Wheel]:
+    """Ask Bazel about the wheel targets that the project's file names."""
+    settings = load_config(f"{python},{this_platform_env()}", root).settings
+    labels = [label.removesuffix(".dist") for label in settings.bazel_wheel_target]
+    return [] if settings.whl_build_command else _ask_bazel(root, labels).wheels
+
+
+def _in_subfolder(workflow: str, folder: Path) -> str:
+    """Point the workflow's steps at a project that is not at the top of its repository."""
+    if not folder.parts:
+        return workflow
+    if not re.fullmatch(r"\w[\w./-]*", str(folder)):
+        raise UsageError(f"A workflow cannot name the folder {folder}.", "Leave out --workflow.")
+    workflow = re.sub(r"command: \w+", rf"\g<0> -C {folder}", workflow)
+    return workflow.replace(_OUTPUT_FOLDER, f"{folder}/{_OUTPUT_FOLDER}")
 
 
 def _project_pythons(root: Path) -> list[str]:
@@ -171,6 +196,7 @@ def _ignoring_line(root: Path) -> str:
     file = root / ".gitignore"
     text = file.read_bytes() if file.exists() else b""
     line = f"/{_OUTPUT_FOLDER}"
-    if line.encode() in text.split() or git.try_output(root, "check-ignore", _OUTPUT_FOLDER):
+    is_listed = line.encode() in map(bytes.strip, text.splitlines())
+    if is_listed or git.try_output(root, "check-ignore", f"{_OUTPUT_FOLDER}any.file"):
         return ""
     return "\n" * (text[-1:] not in (b"", b"\n")) + f"{line}\n"

@@ -33,13 +33,16 @@ def has_own_envs(root: Path) -> bool:
 def find_root(start: str | Path | None) -> Path:
     """Return the checkout around `start`, or `start` itself if there is none.
 
-    TensorFlow has workspaces inside its workspace, so the folder with the CI files wins.
+    TensorFlow has workspaces inside its workspace, so the folder with the CI files wins. Elsewhere
+    the nearest workspace does, as for Bazel.
     """
     here = Path(start or ".").resolve()
     workspace = None
     for folder in (here, *here.parents):
-        if has_own_envs(folder) or (folder / PROJECT_FILE).is_file():
+        if has_own_envs(folder):
             return folder
+        if (folder / PROJECT_FILE).is_file():
+            return workspace if workspace and is_workspace(folder) else folder
         if not workspace and is_workspace(folder):
             workspace = folder
         if (folder / ".git").exists():

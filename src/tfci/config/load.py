@@ -93,7 +93,8 @@ def load_config(
     settings = _parse(variables, sources, root)
     mistakes.check_python(sourced, exported, names)
 
-    warnings = [*mistakes.lost_flags(sourced), *mistakes.misspelt(exported, sourced)]
+    first_set_by = dict.fromkeys(exported, EXPORTED) | sourced.sources
+    warnings = [*mistakes.lost_flags(sourced), *mistakes.misspelt(first_set_by, root)]
     warnings += mistakes.pasted_spaces(variables)
     warnings += mistakes.unseen_python(sourced, root)
     config = Config(

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from tfci.bazel.flags import split_arguments
-from tfci.config.checkout import PROJECT_FILE
+from tfci.config.checkout import PROJECT_FILE, env_names, has_own_envs
 from tfci.config.settings import PREFIX, Settings, variable_of, words
 from tfci.config.sourcing import Sourced
 from tfci.errors import SettingsError
@@ -133,10 +133,12 @@ def pasted_spaces(variables: Mapping[str, str]) -> Iterator[str]:
             yield f"{name} holds a no-break space, which does not separate words. Retype it."
 
 
-def misspelt(exported: Mapping[str, str], sourced: Sourced) -> Iterator[str]:
-    """Warn of an override that nothing reads, when it is nearly the name of a setting."""
+def misspelt(sources: Mapping[str, str], root: Path) -> Iterator[str]:
+    """Warn of a user's variable that nothing reads, when it is nearly the name of a setting."""
     known = set(map(variable_of, Settings.model_fields))
-    for name in exported.keys() - known - sourced.sources.keys():
+    for name in sorted(sources.keys() - known):
+        if has_own_envs(root) and sources[name] in (DEFAULT_ENV, *env_names(root)):
+            continue  # The checkout's scripts may read it.
         from difflib import get_close_matches
 
         for closest in get_close_matches(name, known, n=1, cutoff=0.94):

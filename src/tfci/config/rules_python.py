@@ -9,7 +9,8 @@ from tfci.python_versions import parse_python
 _MODULE = re.compile(r"""\b(?:bazel_dep|module)\s*\([^)]*\bname\s*=\s*["']rules_python["'][^)]*""")
 _REPO_NAME = re.compile(r"""\brepo_name\s*=\s*["']([\w.-]+)""")
 _INCLUDE = re.compile(r"""\binclude\s*\(\s*["']//:?([^"']+)""")
-_LOAD = re.compile(r"""\bload\s*\(\s*["']@rules_python//""")
+_IN_WORKSPACE = re.compile(r"""\bload\s*\(\s*["']@rules_python//|name\s*=\s*["']rules_python["']""")
+_OWN_LOAD = re.compile(r"""\bload\s*\(\s*["'](?:@?//:?|:)([^"']+)""")
 
 
 def _without_comments(file: Path) -> str:
@@ -28,8 +29,13 @@ def find_repository(root: Path) -> str:
     if declaration := _MODULE.search(module_text(root)):
         renamed = _REPO_NAME.search(declaration[0])
         return f"@{renamed[1]}" if renamed else "@rules_python"
-    workspaces = (_without_comments(root / name) for name in ("WORKSPACE", "WORKSPACE.bazel"))
-    return "@rules_python" if any(map(_LOAD.search, workspaces)) else ""
+    files = ["WORKSPACE", "WORKSPACE.bazel"]
+    for name in files:  # The list grows by the project's own files that these load.
+        text = _without_comments(root / name.replace(":", "/"))
+        if _IN_WORKSPACE.search(text):
+            return "@rules_python"
+        files += set(_OWN_LOAD.findall(text)).difference(files)
+    return ""
 
 
 def python_flags(settings: Settings, version: str) -> list[str]:

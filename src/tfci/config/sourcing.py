@@ -87,7 +87,8 @@ def source_files(
         raise SettingsError(
             f"The env file {culprit} stopped with status {run.code}"
             + (f", and printed:\n{said}" if said else ", and printed nothing."),
-            "Fix the file or take it out of the list. Env files are bash, run under `set -e`.",
+            "Fix the file. It is bash, run under `set -e`"
+            + ("." if said else ", so a last line such as `TEST && X=1` needs `|| true` after it."),
         )
     before, after = (text.splitlines() for text in outputs["limits"])
     limits = [line for line in after if line not in before]

@@ -52,16 +52,17 @@ def _built_in(config: Config) -> Iterator[Step]:
         steps.require(settings, "bazel_wheel_target", "this checkout has no ci/official/wheel.sh")
     # A packaging command may choose its own toolchain, so only its wheels' tags can tell.
     if not command or settings.whl_bazel_test_enable:
-        flags = (word for a in split_arguments(arguments) if a.name for word in a.words)
-        yield from steps.check_python(settings, python, (*settings.bazel_common_args, *flags))
+        given = (word for a in split_arguments(arguments) if a.name for word in a.words)
+        yield from steps.check_python(settings, python, (*settings.bazel_common_args, *given))
     names = settings.build_pip_package_additional_wheel_names
     for naming in [(), *((f"--repo_env=WHEEL_NAME={name}",) for name in names)]:
         if command:
             argv = ("bash", "-eo", "pipefail", "-c", command)
-            yield Package(argv=argv, python=python, flags=(*arguments, *naming), where=where)
+            flags = (*arguments, *naming)
+            yield Package(argv=argv, python=python, flags=flags, stamp=version, where=where)
         else:
             yield steps.bazel(config, "build", *settings.bazel_wheel_target, *arguments, *naming)
-            yield CollectWheels(python=python, where=where)
+            yield CollectWheels(python=python, stamp=version, where=where)
         yield steps.verify(config, Ref.BUILT_WHEELS)
     if settings.whl_bazel_test_enable:
         by_config = f"--config={settings.bazel_target_selecting_config_prefix}_wheel_test"

@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Collection
 from dataclasses import replace
 from fnmatch import fnmatch
 from itertools import pairwise
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from tfci import plan
 from tfci.bazel.events import Events, local_path
-from tfci.errors import StepError
+from tfci.errors import SettingsError, StepError
 from tfci.files import replacing
 from tfci.machine import Host, Machine
 from tfci.runner.context import Build, Context
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from tfci.release.targets import DistName
 
 _COMMON_ARGS = "TFCI_BAZEL_COMMON_ARGS"
+_SETUPTOOLS_CONFIG = "DIST_EXTRA_CONFIG"
 # It needs no `find`, which an image may lack, and no `**`, which bash 3.2 does.
 _FIND_NEWER = """
 walk() {
@@ -56,6 +58,7 @@ def collect_wheels(step: plan.CollectWheels, context: Context) -> None:
     named = [(_stamped_name(wheel, machine, context), wheel) for wheel in wheels]
     if step.python:
         require_wheels_for(step.python, dict(named))
+    _require_stamp(step.stamp, dict(named))
     _refuse_duplicate_names(named, machine)
     digests = {name: build.events.digests.get(wheel, "") for name, wheel in named}
     context.outputs.set_earlier_wheels_aside(digests)
@@ -69,23 +72,45 @@ def package(step: plan.Package, context: Context) -> None:
     common = " ".join([context.config.variables.get(_COMMON_ARGS, ""), *step.flags])
     machine = context.machine(step)
     python = find_python(step.python, machine)
-    with scratch(context.root) as folder:
+    with scratch(context.root) as folder, scratch(context.root) as setuptools:
+        # setuptools packs whatever an earlier build left in `build/`, so it gets an empty folder.
+        (setuptools / "setup.cfg").write_text(
+            f"[build]\nbuild_base = {setuptools / 'build'}\n".replace("%", "%%"), "utf-8"
+        )
         env = {"WHEEL_DIR": str(folder), "PYTHON": python.path, _COMMON_ARGS: common}
         env |= bazel_locale(context.root, machine)
+        if _SETUPTOOLS_CONFIG not in context.config.variables:
+            env[_SETUPTOOLS_CONFIG] = str(setuptools / "setup.cfg")
         keep_uncommitted_work(context)
         run_program(replace(step, env=env), list(step.argv), context)
         wheels = {path.name: path for path in sorted(folder.glob("*.whl"))}
         if not wheels:
             raise StepError(
                 "TFCI_WHL_BUILD_COMMAND left no wheel in $WHEEL_DIR.",
-                'Have it write or copy its wheels to "$WHEEL_DIR". Older files are never used.',
+                'Have it write its wheels to "$WHEEL_DIR", and put the command in single quotes.',
             )
         require_wheels_for(step.python, wheels)
+        _require_stamp(step.stamp, wheels)
         sdists = {path: dist for path in folder.glob("*.tar.gz") if (dist := dist_named(path.name))}
         waived = {path.name: _inspect_sdist(path, dist, context) for path, dist in sdists.items()}
         context.outputs.set_earlier_wheels_aside()
         _collect(wheels | {path.name: path for path in sdists}, Host(), context)
     _mark_inspected(waived, context)
+
+
+def _require_stamp(stamp: str, names: Collection[str]) -> None:
+    """Refuse a build in which no wheel has the version that it was told to stamp."""
+    if not stamp:
+        return
+    from packaging.utils import canonicalize_version
+
+    version = canonicalize_version(stamp, strip_trailing_zero=False).replace("-", "_")
+    # A local version's "+" is escaped in some file names.
+    if not any(version.partition("+")[0] in name.partition("-")[2] for name in names):
+        raise SettingsError(
+            f"TFCI_WHL_STAMP_VERSION asks for {stamp}, but the build made {', '.join(names)}.",
+            "Take the wheel's version from Bazel's --embed_label, or empty that setting.",
+        )
 
 
 def _inspect_sdist(path: Path, name: "DistName", context: Context) -> list[str]:

@@ -52,7 +52,7 @@ _FIXES = {
     "not look like a platform wheel": (
         "Pack its extensions. A pure wheel needs no repair, and should be tagged py3-none-any."
     ),
-    "invalid choice": "Choose one of the platform tags listed.",
+    "invalid choice": "Choose one of the tags listed. In a job, also check its platform env.",
     "No such file": "Check the path in the error above.",
     "No space left": "Free some disk space, or point TMPDIR at a larger disk.",
 }
@@ -171,4 +171,5 @@ def refusal(wheel: Path, output: str, code: int) -> TfciError:
     return RepairError(
         f"auditwheel cannot repair {wheel.name}: {cause}",
         next(fixes, "Fix the error above. `tfci inspect` may show its cause."),
+        "setup" if "invalid choice" in output else "code",
     )
