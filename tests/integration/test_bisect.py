@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from rig.bazel import commit, edit, git, write
+from rig.bazel import commit, git, write
 from rig.command import free_port, start_tfci, wait_until
 
 REPORT_SUCCESS = """for word; do [[ $word != --build_event_json_file=* ]] ||
@@ -25,14 +25,14 @@ def test_finds_a_planted_commit_past_an_infrastructure_failure(demo):
     settings = demo.root / "tfci.env"
     healthy = settings.read_text()
     dead_executor = f"--remote_executor=grpc://127.0.0.1:{free_port()} --remote_retries=0 --nocache_test_results"
-    commits = []
+    commits, source = [], (demo.root / "native/greeting.c").read_text()
     for number in range(1, 31):
         write(demo.root / "number", str(number))
         settings.write_text(
             healthy + (f"TFCI_BAZEL_COMMON_ARGS='{dead_executor}'\n" if 14 <= number <= 16 else "")
         )
-        if number == 22:
-            edit(demo.root / "native/greeting.c", "Hello", "Goodbye")
+        text = source.replace("Hello", "Goodbye") if number >= 22 else source
+        write(demo.root / "native/greeting.c", text + "broken\n" * (17 <= number <= 20))
         commits.append(commit(demo.root, f"Change {number}"))
     write(demo.root / "number", "uncommitted")
     before = state_of(demo.root)
@@ -47,6 +47,7 @@ def test_finds_a_planted_commit_past_an_infrastructure_failure(demo):
     details = demo.tfci("bisect", "--json", env=variables).json["details"]
     assert details["first_bad"] == commits[21]
     assert [step["verdict"] for step in details["steps"][:3]] == ["bad", "good", "skip"]
+    assert any(step["reason"].startswith("it does not build") for step in details["steps"])
     assert all(Path(step["logs"], "script.log").exists() for step in details["steps"])
     assert (
         "Goodbye"
@@ -156,11 +157,13 @@ def test_ctrl_c_leaves_the_checkout_as_it_was(checkout, tmp_path):
 
 def test_an_untracked_script_can_judge(checkout):
     commits = history(checkout, "exit 0", "exit 125", "exit 0", "exit 1", "exit 1")
-    checkout.write("judge.sh", '#!/bin/bash\nsource "./$1"\n', 0o755)
+    checkout.write("judge.sh", '#!/bin/bash\nsource "./$1"\n')
     found = checkout.tfci(
         "bisect", "--good", commits[0], "--bad", "HEAD", "--script", "judge.sh ending", "--json"
     )
-    assert found.json["details"]["first_bad"] == commits[3]
+    assert (found.json["details"]["first_bad"], found.json["warnings"]) == (commits[3], [])
+    tracked = checkout.tfci("bisect", "--good", commits[0], "--bad", "HEAD", "--script", "ending")
+    assert "each commit runs its own copy" in tracked.stdout
 
 
 def test_each_commit_has_its_submodules_and_the_checkouts_disk_cache(checkout, tmp_path):

@@ -76,7 +76,9 @@ def test_finds_the_first_bad_nightly_past_gaps_and_broken_ones(bisect, tfci, tmp
         assert "crashed with SIGABRT" in details["steps"][0]["reason"]
         assert (details["good_commit"], details["bad_commit"]) == ("0000009abc", "0000010abc")
         assert "--good 0000009abc --bad 0000010abc --script wheel" in details["next"]
-        assert f"python {tmp_path}/work/repro.py" in shlex.split(details["next"])[0]
+        assert (
+            f"PYTHONSAFEPATH=1 python3 {tmp_path}/work/repro.py" in shlex.split(details["next"])[0]
+        )
         assert any("night.old" in line for line in details["conclusion"])
         assert details["changed_dependencies"] == record["warnings"] == []
 
@@ -106,6 +108,21 @@ def test_says_when_skips_or_dependencies_leave_doubt(bisect, tmp_path):
     assert details["steps"][0]["reason"] == "the script did not end in 2 s"
     assert details["changed_dependencies"] == ["dep 1.0 -> 2.0"]
     assert "--good 0000001abc --bad 0000004abc" in details["next"]
+
+
+def test_a_version_that_does_not_import_is_not_blamed_for_another_fault(bisect, tmp_path):
+    wheels = tmp_path / "wheels"
+    make_wheel(wheels, {"checker.py": ""}, name="checker", tag=PURE)
+    for day, code in enumerate(
+        ["answer = 42", "answer = 42", "1 / 0", "answer = 42", "answer = 0"]
+    ):
+        nightly(wheels, day + 1, code)
+    (tmp_path / "work/helper.py").write_text("import checker; EXPECTED = 42")
+    needs = {"TFCI_WHL_TEST_REQUIRES": "checker"}
+    record = bisect(version(1), version(5), "--json", env=needs).json
+    assert (record["details"]["first_bad"], verdicts(record)["03"]) == (version(5), "skip")
+    bisect(version(4), version(5), env=needs)
+    assert len(list((tmp_path / "work/build_output/bisect").iterdir())) == 2
 
 
 def test_takes_wheels_and_commits_from_a_bucket_and_repeats(bisect, tmp_path):

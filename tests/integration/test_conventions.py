@@ -35,7 +35,7 @@ def test_a_mistyped_command_or_option_is_a_usage_error(tfci):
 @pytest.mark.parametrize(
     ("line", "offered"),
     [
-        ("tfci wh", ["wheel"]),
+        ("tfci whe", ["wheel"]),
         ("tfci wheel -e py311,linux_x86_", ["py311,linux_x86_cuda"]),
         ("tfci check ch", ["changed"]),
     ],

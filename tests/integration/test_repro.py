@@ -218,3 +218,15 @@ def test_a_matrix_log_gives_the_cell_that_failed(repro, checkout):
         "py312-linux_x86"
         in repro((checkout.output / "run.json").read_text(), code=64)["error"]["fix"]
     )
+
+
+def test_tfcis_own_summary_is_enough_and_its_flags_are_shown(checkout):
+    summary = """FAILED tfci any -e py312,linux_x86_cuda in 1.5 s
+        Failed: //:t2
+        Rerun only what failed: tfci any -e py312,linux_x86_cuda -- --test_env=MODE=x //:t2"""
+    checkout.write("summary.log", summary)
+    found = checkout.tfci("repro", "summary.log", "--dry-run", "--json", env={"TFCI": None}).json
+    assert found["command"] == "tfci any -e py312,linux_x86_cuda //:t2"
+    assert {"what": "flags", "run": "--test_env=MODE=x", "here": "not applied"} in found[
+        "differences"
+    ]

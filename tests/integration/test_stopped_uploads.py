@@ -74,7 +74,7 @@ def test_archives_must_open_and_not_be_the_last_nights(site):
     site.put(STAGING, last_night | archive | junk | wheel("2.0.0.dev20260102"))
     found = site.findings(env=NO_INDEX)
     assert all(name in found["clib-damaged"] for name in junk)
-    assert "that 2.0.0.dev20260101 published" in found["archive-version"]
+    assert "the archive of 2.0.0.dev20260101" in found["archive-version"]
 
 
 def test_a_failure_in_staging_counts_for_the_local_copy_and_twine_must_read_an_sdist(site):

@@ -123,6 +123,18 @@ def test_the_users_own_execution_log_is_left_to_them(demo):
     assert "greeting.c" in (demo.root / "own.json").read_text("latin-1")
 
 
+def test_flags_that_rerun_a_test_or_repeat_a_rules_own_are_named(demo):
+    def why(*flags):
+        demo.tfci("any", "--", *flags, "//:greeting_test")
+        return {cause[:2] for cause in causes(demo.tfci("why", "--json").json)}
+
+    demo.tfci("any", "--", "--copt=-w", "--test_arg=a", "//:greeting_test")
+    assert why("--copt=-w", "--test_arg=b") == {("flag", "--test_arg")}
+    uncached = why("--copt=-w", "--test_arg=b", "--nocache_test_results")
+    assert uncached == {("flag", "--cache_test_results")}
+    assert why("--copt=-w", "--copt=-O2", "--test_arg=b") == {("flag", "--copt")}
+
+
 def test_an_older_bazel_builds_without_the_log(checkout):
     flag = "--execution_log_compact_file"
     old = f'[[ "$*" != *{flag}* ]] || {{ echo "Unrecognized option: {flag}=x"; exit 2; }}'

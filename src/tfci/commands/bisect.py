@@ -42,8 +42,19 @@ def commits_between(root: Path, good: str, bad: str) -> int:
 
 def bisect(search: Bisection, config: Config, as_json: bool) -> None:
     with session("bisect", config, as_json) as run, worktree(config.root, search.bad) as copy:
+        _warn_if_script_changes(search, config.root, run)
         commits = _Commits(search, config, copy, run)
         find_first_bad(commits, search.good, search.bad, search.repeat, run)
+
+
+def _warn_if_script_changes(search: Bisection, root: Path, run: Session) -> None:
+    script = search.request.script
+    for word in () if job_named(script) else script_words(script, root)[:1]:
+        if git.paths(root, "diff", "--name-only", search.good, "--", word):
+            run.warn(
+                f"{word} has changed since the good commit, and each commit runs its own copy. To "
+                "judge all by yours, copy it to a name that git does not track."
+            )
 
 
 def _trial_of(record: Record) -> Trial:
@@ -53,7 +64,9 @@ def _trial_of(record: Record) -> Trial:
     if record.failure.blame != "code" or record.exit_code == SKIP_CODE:
         return Trial("skip", record.failure.cause)
     shown = map(summary.plain, summary.failure_lines(record))
-    return Trial("bad", record.failure.cause, tuple(shown))
+    is_broken = record.failure.targets and not record.tests_that("failed")
+    obstacle = "it does not build" if is_broken else ""
+    return Trial("bad", record.failure.cause, tuple(shown), obstacle)
 
 
 class _Commits:

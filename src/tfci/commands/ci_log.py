@@ -21,6 +21,7 @@ _LARGEST_RECORD = 2**28
 _CHUNK = 2**20
 _MOST_TARGETS = 2000
 _LONGEST_LINE = 2**14
+_RERUN = "Rerun only what failed: "
 
 _LABEL = r"(?:@{1,2}[\w.~+-]*)?//[\w./+=,@~-]*(?::[\w./+=,@~*-]+)?"
 _TARGET_PATTERN = rf"-?{_LABEL}|\w[\w./+-]*(?::[\w./+*-]+|/\.\.\.)"
@@ -84,6 +85,9 @@ class FailedRun:
     variables: dict[str, str] = field(default_factory=dict)
     """For showing. Only the env names and labels among them are ever applied."""
 
+    flags: list[str] = field(default_factory=list, compare=False)
+    """The failed command's own Bazel flags, for showing."""
+
     job_doubt: int = field(default=len(_JOB), compare=False)
     has_failed_step: bool = field(default=False, compare=False)
     origin: str = field(default="", compare=False)
@@ -112,18 +116,33 @@ def _read_log(stream: TextIO, origin: str) -> FailedRun:
     head = stream.read(_CHUNK)
     if head.lstrip().startswith("{") and '"tfci_version"' in head:
         return _from_record(head + stream.read(_LARGEST_RECORD), origin)
-    run = FailedRun(origin=origin)
+    run, is_in_summary = FailedRun(origin=origin), False
     for text in _chunks(head, stream, origin):
         if "key" in text and "env_vars" in text:
             for name, *quoted in _KOKORO_VARIABLE.findall(re.sub(r"(?m)^\s*#.*", "", text)):
                 _read_line(run, f"{name}={''.join(quoted)}")
         for line in _lines_with_clues(text):
-            if line.startswith("FAILED tfci "):
-                run.has_failed_step = True
-                return run  # What follows is another job's.
+            if is_in_summary and line.startswith((_RERUN, "==tfci==", "FAILED tfci ")):
+                return _with_rerun(run, line)  # What follows is another job's.
             if line.startswith("==tfci== version") and run.job_doubt == 0:
                 run = FailedRun(origin=origin)  # The job before this one passed.
-            _read_line(run, line)
+            if line.startswith("FAILED tfci "):
+                run.has_failed_step = is_in_summary = True
+                if not run.job:
+                    _read_line(run, line.removeprefix("FAILED "))
+            elif not is_in_summary:
+                _read_line(run, line)
+    return run
+
+
+def _with_rerun(run: FailedRun, line: str) -> FailedRun:
+    """Add what a summary's rerun command says: its flags, and its targets if none is known."""
+    words = line.split() if line.startswith(_RERUN) else []
+    if "--" in words:
+        run.flags = [word for word in words[words.index("--") + 1 :] if word.startswith("--")]
+    if not run.targets:
+        failed = run.broken_targets if "--mode" in words else run.failed_tests
+        failed.update((word, None) for word in words if re.fullmatch(_LABEL, word))
     return run
 
 

@@ -17,7 +17,7 @@ from tfci.jobs.any import Request, any_job
 from tfci.jobs.read_only import load_read_only, read_only_plan, without_uploads
 from tfci.jobs.stages import make_plan
 from tfci.jobs.table import ANY
-from tfci.masking import mask_variable
+from tfci.masking import mask, mask_variable
 from tfci.plan import Bazel, Live, Phase, Plan
 
 _NEVER_COMPARED = ("TFCI_GIT_DIR", "TFCI_OUTPUT_DIR")
@@ -85,13 +85,16 @@ def reproduce(
     plan, command = (
         _failed_targets(failed, config, targets) if targets else _whole_job(failed, config)
     )
+    differences = _differences(failed, config)
+    if targets and (flags := [mask(flag) for flag in failed.flags if flag not in command]):
+        differences.append({"what": "flags", "run": " ".join(flags), "here": "not applied"})
     return Reproduction(
         failed=failed,
         config=config,
         plan=plan,
         command=command,
         targets=targets,
-        differences=_differences(failed, config),
+        differences=differences,
     )
 
 

@@ -16,6 +16,8 @@ class Trial(NamedTuple):
     reason: str
     failure: tuple[str, ...] = ()
     """Lines that show how it failed."""
+    obstacle: str = ""
+    """What kept the test itself from running, such as `it does not build`."""
 
 
 class Candidates(Protocol):
@@ -48,6 +50,7 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
     noun, details, logs = candidates.noun, run.record.details, run.outputs.folder / "bisect"
     trials: dict[str, Trial] = {}
     steps = details["steps"] = []
+    run.outputs.inventory.remove_own_files(logs)
 
     def test(candidate: str) -> Verdict:
         name = f"{len(steps) + 1:02}-{candidates.short_name(candidate)}"
@@ -58,6 +61,9 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
             for attempt in range(1, repeat + 1):
                 folder = logs / (name if attempt == 1 else f"{name}-{attempt}")
                 trial = trials[candidate] = candidates.attempt(candidate, folder)
+                if trial.obstacle and not trials[bad].obstacle:
+                    # That is another fault than the one that is sought.
+                    trial = trials[candidate] = Trial("skip", f"{trial.obstacle}: {trial.reason}")
                 if trial.verdict != "good":
                     break
             stage.verdict = trial.verdict
@@ -80,7 +86,7 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
         details["conclusion"] = [f"The first bad {noun} is one of:", *titles]
         raise CheckError(
             f"Skipped {noun}s hide the first bad one among {len(suspects)}.",
-            f"The logs in {logs} say why each was skipped.",
+            f"script.log says why each was skipped, and {logs} has each step's logs.",
         )
     culprit = details["first_bad"] = suspects[0]
     facts = details["culprit"] = {**candidates.about(culprit), "failure": trials[culprit].reason}
@@ -89,4 +95,6 @@ def find_first_bad(candidates: Candidates, good: str, bad: str, repeat: int, run
         *(f"{name.capitalize()}: {value}" for name, value in facts.items()),
         *trials[culprit].failure,
     ]
+    if trials[culprit].reason != trials[bad].reason:
+        details["conclusion"].append(f"The bad end failed in other words: {trials[bad].reason}")
     return culprit

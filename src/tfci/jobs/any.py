@@ -99,6 +99,13 @@ def script_words(script: str, root: Path) -> tuple[str, ...]:
     return (script,) if (root / script).is_file() else words(script, [str(root)])
 
 
+def interpreter_of(script: Path) -> str:
+    """Choose the program that runs a script which is not executable."""
+    with script.open("rb") as stream:
+        is_python = script.suffix == ".py" or re.match(rb"#!.*python", stream.readline(200))
+    return "python3" if is_python else "bash"
+
+
 def _script(config: Config, script: str) -> Plan:
     program, *arguments = script_words(script, config.root) or [script]
     if not (config.root / program).exists() and find_script(config, program):
@@ -109,6 +116,8 @@ def _script(config: Config, script: str) -> Plan:
         return replace(plan, is_free_form=True)
     if (config.root / program).is_file():
         program = program if "/" in program else f"./{program}"
+        if not os.access(config.root / program, os.X_OK):
+            program, arguments = interpreter_of(config.root / program), [program, *arguments]
     elif not (arguments and shutil.which(program)):
         jobs = (name for name, job in JOBS.items() if job.is_self_contained)
         raise UsageError(

@@ -68,6 +68,15 @@ class Inventory(BaseModel):
         self.files[path] = OwnedFile(sha256=digest, stamp=stamp_of(path), commit=commit)
         return digest
 
+    def remove_own_files(self, folder: Path) -> None:
+        """Delete what tfci wrote under a folder, and the folders that this leaves empty."""
+        for path in [path for path in self.files if path.is_relative_to(folder)]:
+            if self.owns(path):
+                path.unlink()
+                with suppress(OSError):  # It stops at the first folder that holds something else.
+                    for parent in path.relative_to(folder).parents:
+                        (folder / parent).rmdir()
+
     def save(self) -> None:
         self.files = {path: known for path, known in self.files.items() if path.exists()}
         # A failure is never forgotten, as a copy of the bytes may turn up at any time.

@@ -44,13 +44,7 @@ def withdraw_reports(root: Path, folder: Path) -> None:
         for path in (folder / name, _spare(folder / name)):
             if _is_report(path, root):
                 path.unlink()
-    inventory = inventory_of(root)
-    for path in [path for path in inventory.files if path.is_relative_to(folder / TEST_LOGS)]:
-        if inventory.owns(path):
-            path.unlink()
-            with suppress(OSError):  # It stops at the first folder that holds something else.
-                for parent in path.relative_to(folder).parents[:-1]:
-                    (folder / parent).rmdir()
+    inventory_of(root).remove_own_files(folder / TEST_LOGS)
 
 
 def withdraw_green_reports(checkout: str | None) -> None:

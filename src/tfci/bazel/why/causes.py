@@ -30,6 +30,8 @@ _GENERATED = re.compile(r"bazel-out/([^/]+)/(.*)")
 _EXTERNAL = re.compile(r"(?:external|\.\.)/([^/]+)/")
 _NAMES_THE_CONFIGURATION = ("--compilation_mode", "--cpu", "--platforms", "--platform_suffix")
 _SET_BY_FLAG = {"TESTBRIDGE_TEST_ONLY": "--test_filter", "TEST_TIMEOUT": "--test_timeout"}
+_NO_TEST_CACHE = re.compile("--nocache_test_results|--cache_test_results=(0|no|false)")
+_NOT_KEPT = "no cache had the result, and Bazel had not kept it, as after `bazel clean`"
 _MOST_WORDS = 8
 
 
@@ -126,7 +128,7 @@ class _Pair:
             for change in self._changes.values()
             for text in (*change.before, *change.now)
             for word in split_option(text)[1].split()
-            if change.name.endswith("opt")
+            if change.name.endswith(("opt", "--test_arg", "--run_under"))
         }
         self._actions: dict[tuple[int, int], int] = {}
         self._sets: dict[tuple[int, int], int] = {}
@@ -165,7 +167,7 @@ class _Pair:
         if now[0] != before[0]:  # Another compiler brings its own arguments.
             return self._search.cause("program", now[0], f"was {before[0]}")
         # A shell command is one argument, of which most words have not changed.
-        different = set(now) ^ set(before)
+        all_now, all_before, different = now, before, set(now) ^ set(before)
         now, before = (
             " ".join(w for w in side if w in different).split() for side in (now, before)
         )
@@ -178,6 +180,9 @@ class _Pair:
         if others:
             subject = _change(*([w for w in side if w in others] for side in (before, now)))
             return causes | self._search.cause("command line", subject, f"as of {_title(new)}")
+        for word, change in () if causes else self._change_with_word.items():
+            if " ".join(all_now).count(word) != " ".join(all_before).count(word):
+                causes |= self._option_cause(change)  # The rule passes the same word itself.
         detail = f"or the files among them, as of {_title(new)}"
         return causes or self._search.cause(
             "command line", "the order of arguments", detail, is_side_effect=True
@@ -270,17 +275,23 @@ class _Pair:
         if old.failed:
             return cause("failed before", "nothing changed", f"such as {_title(new)}")
         arguments = graph.words(new.arguments)
-        for word in (*graph.words(new.variables), *arguments):
-            if MASK in word:
-                return cause("secret", word[:100], "may have changed: its value is not recorded")
-        if new.outputs != old.outputs and new.mnemonic != "TestRunner":
+        if new.mnemonic == "TestRunner":
+            for flag in filter(_NO_TEST_CACHE.fullmatch, self._new.setup.options):
+                return cause("flag", "--cache_test_results", f"{flag} reruns every test")
+        has_other_outputs = new.outputs != old.outputs and new.mnemonic != "TestRunner"
+        if has_other_outputs:
             checksums = {side.programs.get(arguments[0]) for side in (graph, self._old.graph)}
             if len(checksums - {None}) > 1:
                 return cause("program", arguments[0], "is another file at the same path")
+        secrets = [w[:100] for w in (*graph.words(new.variables), *arguments) if MASK in w]
+        if secrets:
+            other = f"{_title(new)} is not reproducible" if has_other_outputs else _NOT_KEPT
+            detail = f"may have changed, as no value is recorded. Or else {other}"
+            return cause("secret", " ".join(secrets[:_MOST_WORDS]), detail)
+        if has_other_outputs:
             path = next((f[0] for f in new.outputs if f not in old.outputs), new.key)
             return cause("not reproducible", _title(new), f"the same inputs gave another {path}")
-        detail = "no cache had the result, and Bazel had not kept it, as after `bazel clean`"
-        return cause("unchanged", "nothing changed", detail)
+        return cause("unchanged", "nothing changed", _NOT_KEPT)
 
 
 def _last_holder(path: str, recordings: list[Recording]) -> Recording | None:

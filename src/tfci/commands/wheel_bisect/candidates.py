@@ -1,6 +1,7 @@
 """Trying published versions: fetching each wheel, installing it, and running the user's script."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -14,11 +15,14 @@ from tfci.commands.wheel_bisect.sources import NoWheel, Source
 from tfci.commands.wheel_bisect.venvs import Venvs, differences
 from tfci.commands.wheel_bisect.versions import next_to_try
 from tfci.errors import InstallError, MachineError, TransferError
+from tfci.jobs.any import interpreter_of
 from tfci.machine import time_limit
 from tfci.runner.session import Session
 from tfci.trouble import FULL_DISK, machine_trouble
 from tfci.wheels.install.failures import describe_exit, gist, last_lines
 from tfci.wheels.install.venv import Venv
+
+_OUTAGE = re.compile("HTTP error 5|Max retries exceeded|Read timed out")
 
 
 @dataclass(frozen=True)
@@ -29,9 +33,10 @@ class Script:
 
     @property
     def command(self) -> list[str]:
-        if self.argv[0].endswith(".py"):
-            return ["python", *self.argv]
-        return [*([] if os.access(self.argv[0], os.X_OK) else ["bash"]), *self.argv]
+        interpreter = interpreter_of(Path(self.argv[0]))
+        # A Python script's own first line could name a Python outside the venv.
+        runs_itself = interpreter == "bash" and os.access(self.argv[0], os.X_OK)
+        return [*([] if runs_itself else [interpreter]), *self.argv]
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,9 @@ class Versions:
         except (InstallError, TransferError) as error:
             if error.blame == "setup" or machine_trouble(error.cause):
                 raise MachineError(f"{error.cause} No version is to blame.", error.fix) from None
+            if _OUTAGE.search(error.cause):
+                fix = "Check the network and the index, then run again."
+                raise TransferError(f"{error.cause} No version is to blame.", fix) from None
             self._keep_log(logs / "install.log", error.cause.encode(errors="replace"))
             return Trial("skip", f"it does not install: {gist(error.cause)}")
         return self._run_script(installed.venv, logs)
@@ -140,6 +148,7 @@ class Versions:
         (venv.site_packages / "tfci-script.pth").write_bytes(
             os.fsencode(Path(script.argv[0]).parent)
         )
+        venv.hide_outside_tools()
         variables = {"PYTHONSAFEPATH": "1", "PYTHONFAULTHANDLER": "1", "PYTHONUNBUFFERED": "1"}
         with time_limit(script.seconds) as timed_out:
             done = venv.run(
@@ -155,7 +164,9 @@ class Versions:
             return Trial("skip", "the script exited 125") if done.code else Trial("good", "passed")
         else:
             reason = f"the script {describe_exit(done.code)}: {gist(text)}".removesuffix(": ")
-        return Trial("bad", reason, tuple(last_lines(text).splitlines()[-8:]))
+        at_import = rf'File "{re.escape(script.argv[0])}", line \d+, in <module>\n +(import|from) '
+        obstacle = "it fails on import" if re.search(at_import, text) else ""
+        return Trial("bad", reason, tuple(last_lines(text).splitlines()[-8:]), obstacle)
 
     def _keep_log(self, path: Path, content: bytes) -> None:
         self._run.outputs.make_room(path)

@@ -111,7 +111,7 @@ def bisect_wheels(search: WheelSearch, repeat: int, config: Config, as_json: boo
         thread_pool(2) as pool,
     ):
         downloads, details = Downloads(search.source, pool), run.record.details
-        venvs = Venvs(installer, search.python, search.wanted)
+        venvs = Venvs(installer, search.python, search.wanted, config.settings.whl_test_requires)
         versions = Versions(names, search.script, downloads, venvs, run)
         try:
             find_first_bad(versions, names[0], names[-1], repeat, run)
@@ -147,7 +147,7 @@ def _describe_ends(
     if old and new:
         lines += ["", *map(plain, difference_lines(old, new, compare(old, new), only_changes=True))]
     if good_commit and bad_commit and good_commit != bad_commit:
-        details["next"] = _next_command(search, config, good_commit, bad_commit)
+        details["next"] = _next_command(search, config, good_commit, bad_commit, new)
         lines += ["", "To find the commit, run this in a checkout:", f"  {details['next']}"]
     elif good_commit and bad_commit:
         lines.append(f"Both were built from {good_commit}, so the cause is not in the sources.")
@@ -169,13 +169,20 @@ def _examine(installed: Installed, commit: str | None) -> tuple[Surface | None, 
     return surface, commit
 
 
-def _next_command(search: WheelSearch, config: Config, good: str, bad: str) -> str:
+def _next_command(
+    search: WheelSearch, config: Config, good: str, bad: str, surface: Surface | None
+) -> str:
     """Return the command that builds each commit's wheel, and runs the same script against it."""
     python = search.python
     system = "macos" if python.system == "Darwin" else "linux"
     arch = "arm64" if python.processor in ("arm64", "aarch64") else "x86"
-    envs = config.envs or [f"py{python.series.replace('.', '')}", f"{system}_{arch}", "no_docker"]
-    test = shlex.quote(shlex.join(search.script.command))
+    envs = config.envs or [f"py{python.series.replace('.', '')}"]
+    if not any(re.search("linux|macos", name) for name in envs):
+        envs = [envs[0], f"{system}_{arch}", *envs[1:], "no_docker"]
+    # Sources beside the script would hide the installed package.
+    folder, modules = Path(search.script.argv[0]).parent, surface.modules if surface else []
+    is_hidden = any((folder / name).is_dir() for name in modules if "." not in name)
+    test = shlex.quote("PYTHONSAFEPATH=1 " * is_hidden + shlex.join(search.script.command))
     # Only the script is to decide, so the job's other checks are off.
     others = ("BAZEL_TEST", "IMPORT_TEST", "SIZE_LIMIT")
     settings = [f"TFCI_WHL_TEST_COMMAND={test}", *(f"TFCI_WHL_{name}_ENABLE=0" for name in others)]

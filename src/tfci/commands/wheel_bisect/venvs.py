@@ -1,6 +1,6 @@
 """A venv for each version, with the same dependencies in all as far as each version allows."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
@@ -16,8 +16,11 @@ from tfci.wheels.wheel_set import Wheel
 
 
 class Venvs:
-    def __init__(self, installer: Installer, python: Python, wanted: Requirement) -> None:
+    def __init__(
+        self, installer: Installer, python: Python, wanted: Requirement, more: Sequence[str]
+    ) -> None:
         self._installer, self._python, self._wanted = installer, python, wanted
+        self._more = more
         self.pins: dict[str, str] = {}
         """The version that each dependency had when it was first installed."""
 
@@ -59,7 +62,7 @@ class Venvs:
         constraints = self._installer.folder / "pins.txt"
         constraints.write_text("".join(f"{name}==={version}\n" for name, version in pins.items()))
         extras = f"[{','.join(sorted(self._wanted.extras))}]" if self._wanted.extras else ""
-        requirements = [f"{wheel}{extras}", "--constraint", str(constraints), *options]
+        requirements = [f"{wheel}{extras}", *self._more, "--constraint", str(constraints), *options]
         venv = self._installer.install(self._python, requirements, wheel=wheel, quiet=True)
         self.pins = self.dependencies(venv) | self.pins
         return venv

@@ -29,12 +29,7 @@ _NUMPY_1 = "numpy==1.26.*"
 _NUMPY_2_NIGHTLY = "tf-nightly-cpu"
 _LIBRARY_RULES = (rules.BINARY_EXTERNAL_LIBRARY.id, rules.BINARY_MISSING_LIBRARY.id)
 _NO_COMPILER = 127
-# The machine's own copy of one of these would test the machine's packages, and not the wheel.
-_PYTHON_TOOLS = ("pytest", "py.test", "nosetests", "nose2", "coverage", "mypy", "pip", "pip3")
-_MISSING_TOOL = """#!/bin/sh
-echo "${0##*/} is not in the test's venv. Add it to TFCI_WHL_TEST_REQUIRES." >&2
-exit 127
-"""
+_SKIP_CODE = 125
 
 
 @dataclass
@@ -191,10 +186,7 @@ class Trial:
         if options.test_extras or options.test_requires:
             # In the first venv, these could have hidden a dependency that the wheel forgot.
             venv = self._install(*options.test_requires, extras=options.test_extras)
-        for tool in _PYTHON_TOOLS:
-            if not (script := venv.folder / "bin" / tool).exists():
-                script.write_text(_MISSING_TOOL)
-                script.chmod(0o755)
+        venv.hide_outside_tools()
         copy = venv.folder / self._name
         if "{wheel}" in options.test_command:
             shutil.copyfile(self.wheel.path, copy)  # The command must not change what ships.
@@ -205,6 +197,7 @@ class Trial:
                     f"TFCI_WHL_TEST_COMMAND {describe_exit(finished.code)} on {self._name}:\n"
                     + last_lines(finished.output),
                     "Fix the failure above. TFCI_WHL_TEST_REQUIRES lists what the tests need.",
+                    "setup" if finished.code == _SKIP_CODE else "code",  # As `git bisect run`.
                 )
 
     def _check_other_pythons(self) -> None:

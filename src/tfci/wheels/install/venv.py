@@ -30,6 +30,11 @@ from tfci.wheels.threads import thread_pool
 
 # This needs a shell, because a container's PATH is unknown here.
 _ACTIVATE = 'export VIRTUAL_ENV="$0" PATH="$0/bin:$PATH"; exec "$@"'
+_PYTHON_TOOLS = ("pytest", "py.test", "nosetests", "nose2", "coverage", "mypy", "pip", "pip3")
+_MISSING_TOOL = """#!/bin/sh
+echo "${0##*/} is not in the test's venv. Add it to TFCI_WHL_TEST_REQUIRES." >&2
+exit 127
+"""
 _PROGRAMS = Path(__file__).with_name("programs")
 
 
@@ -60,6 +65,13 @@ class Venv:
         env = {"PYTHONPATH": None, "PYTHONHOME": None, **(env or {})}
         command: Argv = ["sh", "-c", _ACTIVATE, self.folder, *argv]
         return self.machine.run(command, cwd=cwd, env=env, sink=log, cancel=cancel)
+
+    def hide_outside_tools(self) -> None:
+        """Make pytest and the like fail if the venv lacks them. Outer copies miss the wheel."""
+        for tool in _PYTHON_TOOLS:
+            if not (script := self.folder / "bin" / tool).exists():
+                script.write_text(_MISSING_TOOL)
+                script.chmod(0o755)
 
     def run_python(self, argv: Argv, log: Sink | None, env: Changes | None = None) -> Finished:
         # -I hides the user's packages, and -u keeps a crash's last words.
