@@ -12,5 +12,8 @@ def is_library_code(module: str) -> bool:
     return not any(map(_NOT_LIBRARY_CODE.fullmatch, module.split(".")))
 
 
-def is_public_module(module: str) -> bool:
-    return is_library_code(module) and "._" not in f".{module}"
+def is_public_module(module: str, wheel_name: str) -> bool:
+    """Whether users import this module. A project named `demo` may so name its package."""
+    top, _, inside = module.partition(".")
+    is_the_project = wheel_name.lower().startswith(f"{top.lower()}-")
+    return is_library_code(inside if is_the_project else module) and "._" not in f".{module}"

@@ -102,7 +102,7 @@ def describe_surface(
     return Surface(
         file=archive.path.name,
         size=archive.directory.file_size,
-        modules=sorted(set(_public_modules(archive.files, scan.binaries))),
+        modules=sorted(set(_public_modules(archive, scan.binaries))),
         c_symbols=sorted(exports - _FROM_THE_LINKER),
         cpp_symbol_count=sum(library.symbols.cpp_export_count for library in libraries.values()),
         headers=sorted(site_path(n) for n in archive.files if n.endswith(HEADER_SUFFIXES)),
@@ -128,11 +128,11 @@ def _normalised(line: str) -> str:
     return str(requirement)
 
 
-def _public_modules(files: Mapping[str, object], binaries: Mapping[str, Binary]) -> Iterator[str]:
-    """Yield each module that has no private or test part in its name, after its packages."""
+def _public_modules(archive: Archive, binaries: Mapping[str, Binary]) -> Iterator[str]:
+    """Yield each public module, after its packages."""
     # TensorFlow generates its public packages into one folder, and calls all else private.
-    is_tensorflow = f"{_TENSORFLOW_API}api_packages.txt" in files
-    for member in files:
+    is_tensorflow = f"{_TENSORFLOW_API}api_packages.txt" in archive.files
+    for member in archive.files:
         is_extension = member in binaries and binaries[member].defines_module
         if not (is_extension or member.endswith((".py", ".pyc"))):
             continue
@@ -143,6 +143,6 @@ def _public_modules(files: Mapping[str, object], binaries: Mapping[str, Binary])
         module = filename.partition(".")[0]
         parts = packages if module == "__init__" else [*packages, module]
         if all(map(str.isidentifier, parts)) and (
-            is_tensorflow or is_public_module(".".join(parts))
+            is_tensorflow or is_public_module(".".join(parts), archive.path.name)
         ):
             yield from accumulate(parts, lambda package, part: f"{package}.{part}")

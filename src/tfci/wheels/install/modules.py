@@ -70,7 +70,7 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
 
     outermost = {name for name in packages if not packages.intersection(_with_parents([name])[:-1])}
     libraries = set(filter(is_library_code, outermost))
-    public = set(filter(is_public_module, sources))
+    public = {name for name in sources if is_public_module(name, archive.path.name)}
     required = sorted(libraries or (set() if public else outermost - {"__main__"}))
     commands = _modules_of_commands(archive)
     if "tensorflow" in required:
