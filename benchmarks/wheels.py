@@ -261,8 +261,13 @@ def verify(cache, scratch, checkout):
         }
         return timed(argv, env={**os.environ, **settings, **variables})
 
-    argv = [TFCI, "verify", scratch / "tfci" / wheel.name, "-C", checkout]
-    tfci = timed_in("tfci", [*argv, "-e", "py311,linux_x86,no_docker"])
+    def tfci_in(name):
+        argv = [TFCI, "verify", scratch / name / wheel.name, "-C", checkout]
+        return timed_in(name, [*argv, "-e", "py311,linux_x86,no_docker"])
+
+    runs = sorted((tfci_in(f"tfci-{n}") for n in range(5)), key=lambda timing: timing.seconds)
+    print("tfci's runs, in seconds:", *(f"{timing.seconds:.1f}" for timing in runs), "\n")
+    tfci = runs[2]
     switches = ("AUDIT", "SIZE_LIMIT", "IMPORT_TEST")
     rows = []
     for version in auditwheels.VERSIONS:

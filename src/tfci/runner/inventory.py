@@ -30,6 +30,11 @@ def stamp_of(path: Path) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
+@cache
+def _sha256_once(path: Path, stamp: Stamp | None) -> str:
+    return sha256(path)
+
+
 class OwnedFile(BaseModel):
     sha256: str
     stamp: Stamp | None
@@ -51,7 +56,8 @@ class Inventory(BaseModel):
 
     def digest(self, path: Path) -> str:
         known = self.files.get(path)
-        return known.sha256 if known and known.stamp == stamp_of(path) else sha256(path)
+        stamp = stamp_of(path)
+        return known.sha256 if known and known.stamp == stamp else _sha256_once(path, stamp)
 
     def is_untouched_copy(self, path: Path, digest: str | None) -> bool:
         """Whether tfci wrote these bytes to this file, and nothing has written to it since."""

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 
 def verify_wheels(step: plan.Verify, context: Context) -> None:
+    from tfci.wheels.threads import thread_pool
     from tfci.wheels.verify import Workplace, verify_wheels
 
     session, outputs, options = context.session, context.outputs, step.options
@@ -46,7 +47,9 @@ def verify_wheels(step: plan.Verify, context: Context) -> None:
             # Bazel fails if a folder vanishes while it searches the checkout for `//...`.
             wait_for_removal=context.plan.has(plan.Bazel) or context.plan.has(plan.Live),
         )
-        results = verify_wheels(wheels, options, place, list(filter(Path.exists, earlier)))
+        with thread_pool(1) as pool:
+            pool.map(outputs.inventory.digest, wheels)  # The evidence will need these.
+            results = verify_wheels(wheels, options, place, list(filter(Path.exists, earlier)))
         _refuse_overwriting(results, outputs.folder)
         for result in results:
             _record(result, step, context)

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 _TRASH = "trash-"
-_BRIEF_SECONDS = 0.2
+_BRIEF_SECONDS = 0.1
 
 
 def discard(paths: Iterable[Path], beside: Path, *, wait: bool = False) -> None:
