@@ -14,7 +14,7 @@ from tfci.commands.search import SKIP_CODE, Trial, Verdict
 from tfci.commands.wheel_bisect.sources import NoWheel, Source
 from tfci.commands.wheel_bisect.venvs import Venvs, differences
 from tfci.commands.wheel_bisect.versions import next_to_try
-from tfci.errors import InstallError, MachineError, TransferError
+from tfci.errors import InspectionError, InstallError, MachineError, TransferError
 from tfci.jobs.any import interpreter_of
 from tfci.machine import time_limit
 from tfci.runner.session import Session
@@ -114,7 +114,7 @@ class Versions:
             installed = self.installed.get(candidate) or self._install(candidate)
         except NoWheel as error:
             return Trial("skip", error.cause)
-        except (InstallError, TransferError) as error:
+        except (InstallError, InspectionError, TransferError) as error:
             if error.blame == "setup" or machine_trouble(error.cause):
                 raise MachineError(f"{error.cause} No version is to blame.", error.fix) from None
             if _OUTAGE.search(error.cause):

@@ -44,20 +44,24 @@ class Trial:
     stopwatch: Stopwatch
     judge: Callable[[Iterable[Finding]], None]
     """Shows findings, and raises ImportTestError if one is an error."""
+    _found_modules: dict[Python, Modules] = field(default_factory=dict)
     _failed_modules: set[str] = field(default_factory=set)
     _pinned_venvs: dict[Pins, Venv] = field(default_factory=dict)
 
     def run(self) -> None:
         options, check = self.options, self.stopwatch.check
         self._say(f"Installing {self._name} with {self.python.path}")
-        with check("install"):
+        with check("install"), thread_pool(1) as pool:
+            pool.submit(self._modules, self.python)
+            is_for_cuda = pool.submit(self._is_for_cuda)
             venv = self._install()
+            is_for_cuda.result()
         if options.import_test:
             with check("import"):
                 self._check_imports(venv)
                 if options.numpy1 and self._name.startswith("tf_nightly_numpy1-"):
                     self._check_numpy_2_nightly()
-        if self._is_for_cuda():
+        if is_for_cuda.result():
             with check("cuda"):
                 is_proven = self._check_cuda()
             if not is_proven:
@@ -80,9 +84,11 @@ class Trial:
         self.installer.log(f"{line}\n".encode(errors="replace"))
 
     def _modules(self, python: Python) -> Modules:
-        with open_archive(self.wheel.path) as archive:
-            native = self.wheel_set.here.native(self.inspection.binaries)
-            return find_modules(archive, native, python)
+        if python not in self._found_modules:
+            with open_archive(self.wheel.path) as archive:
+                native = self.wheel_set.here.native(self.inspection.binaries)
+                self._found_modules[python] = find_modules(archive, native, python)
+        return self._found_modules[python]
 
     def _install(
         self,

@@ -11,6 +11,7 @@ users get. uv only unpacks them, which it does several times faster.
 import os
 import shutil
 import threading
+import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -22,11 +23,14 @@ from uv import find_uv_bin
 
 from tfci.errors import InstallError
 from tfci.machine import Argv, Changes, Finished, Machine, Sink
+from tfci.wheels import limits
 from tfci.wheels.install.failures import last_lines
 from tfci.wheels.install.pip import Pip, pip_failure
 from tfci.wheels.install.removal import discard
 from tfci.wheels.interpreter import Python
+from tfci.wheels.record import find_dist_info, read_required
 from tfci.wheels.threads import thread_pool
+from tfci.wheels.zip.archive import open_archive
 
 # This needs a shell, because a container's PATH is unknown here.
 _ACTIVATE = 'export VIRTUAL_ENV="$0" PATH="$0/bin:$PATH"; exec "$@"'
@@ -110,20 +114,27 @@ class Installer:
     ) -> Venv:
         """Make a new venv with these requirements, which may be any arguments of `pip install`.
 
-        `wheel` is a local file among them, to unpack while pip looks for the rest.
+        `wheel` is the local file that they start with, to unpack while pip looks for the rest.
         A probe fails as soon as pip starts a long search for versions.
         Raise InstallError if pip cannot install them.
         """
         log, pip, what = None if quiet else self.log, self.pip(python), Path(requirements[0]).name
         venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
         self._create(venv, python)
-        with TemporaryDirectory(dir=self.folder) as downloads, thread_pool(1) as pool:
+        with TemporaryDirectory(dir=self.folder) as scratch, thread_pool(1) as pool:
             unpacking = pool.submit(self._unpack, venv, [wheel] if wheel else [])
-            finished = pip.download(requirements, Path(downloads), log, is_probe=is_probe)
+            downloads, wanted = Path(scratch, "downloads"), list(requirements)
+            if wheel:  # pip reads only the metadata, but would also hash and copy the rest.
+                wanted[0] = wanted[0].replace(str(wheel), str(_metadata_only(wheel, Path(scratch))))
+            finished = pip.download(wanted, downloads, log, is_probe=is_probe)
             if finished and finished.code:
                 raise pip_failure(what, finished)
-            chosen = [f for f in Path(downloads).iterdir() if not wheel or f.name != wheel.name]
-            if finished and unpacking.result() and self._unpack(venv, self._stored(chosen)):
+            chosen = self._stored(
+                [f for f in downloads.glob("*") if not wheel or f.name != wheel.name]
+            )
+            if not unpacking.done():  # uv locks the venv, but can fill its cache meanwhile.
+                self._unpack(venv, chosen, f"--target={scratch}/unused")
+            if finished and unpacking.result() and self._unpack(venv, chosen):
                 return venv
         self.log(b"uv failed" if finished else b"A setting is only for `pip install`")
         self.log(b", so pip installs, which is slower\n")
@@ -154,11 +165,11 @@ class Installer:
                 wheel.rename(self.folder / wheel.name)
         return [self.folder / wheel.name for wheel in wheels]
 
-    def _unpack(self, venv: Venv, wheels: list[Path]) -> bool:
+    def _unpack(self, venv: Venv, wheels: list[Path], *options: str) -> bool:
         # With the cache on the venv's disk, uv links files instead of copying them.
         argv: Argv = [
             self._uv, "pip", "install", "--no-config", "--offline", "--no-deps",
-            "--cache-dir", self.folder / "cache", "--python", venv.python, *wheels,
+            "--cache-dir", self.folder / "cache", "--python", venv.python, *options, *wheels,
         ]  # fmt: skip
         own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
         return not (wheels and self.machine.run(argv, cwd=self.folder, env=own_settings).code)
@@ -166,6 +177,14 @@ class Installer:
     @cached_property
     def _uv(self) -> str | Path:
         return find_uv_bin() if self.machine.is_host else shutil.copy(find_uv_bin(), self.folder)
+
+
+def _metadata_only(wheel: Path, folder: Path) -> Path:
+    """Write a wheel of the same name that has only the files from which pip resolves."""
+    with open_archive(wheel) as archive, zipfile.ZipFile(folder / wheel.name, "w") as copy:
+        for member in (f"{find_dist_info(archive)}/{name}" for name in ("METADATA", "WHEEL")):
+            copy.writestr(member, read_required(archive, member, limits.METADATA_BYTES))
+    return folder / wheel.name
 
 
 @contextmanager
