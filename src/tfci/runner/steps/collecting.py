@@ -9,7 +9,6 @@ from dataclasses import replace
 from fnmatch import fnmatch
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from tfci import plan
 from tfci.bazel.events import Events, local_path
@@ -22,13 +21,9 @@ from tfci.runner.state import bazel_locale, scratch
 from tfci.runner.steps.bazel import run_bazel
 from tfci.runner.steps.commands import keep_uncommitted_work, run_command, run_program
 from tfci.runner.steps.pythons import require_wheels_for
-from tfci.runner.steps.verifying import inspect_built
-from tfci.waivers import read_waivers
+from tfci.runner.steps.verifying import inspect_built, inspect_built_sdist
 from tfci.wheels.interpreter import find_python
 from tfci.wheels.threads import thread_pool
-
-if TYPE_CHECKING:
-    from tfci.release.targets import DistName
 
 _COMMON_ARGS = "TFCI_BAZEL_COMMON_ARGS"
 _SETUPTOOLS_CONFIG = "DIST_EXTRA_CONFIG"
@@ -92,7 +87,9 @@ def package(step: plan.Package, context: Context) -> None:
         require_wheels_for(step.python, wheels)
         _require_stamp(step.stamp, wheels)
         sdists = {path: dist for path in folder.glob("*.tar.gz") if (dist := dist_named(path.name))}
-        waived = {path.name: _inspect_sdist(path, dist, context) for path, dist in sdists.items()}
+        waived = {
+            path.name: inspect_built_sdist(path, dist, context) for path, dist in sdists.items()
+        }
         context.outputs.set_earlier_wheels_aside()
         _collect(wheels | {path.name: path for path in sdists}, Host(), context)
     _mark_inspected(waived, context)
@@ -111,15 +108,6 @@ def _require_stamp(stamp: str, names: Collection[str]) -> None:
             f"TFCI_WHL_STAMP_VERSION asks for {stamp}, but the build made {', '.join(names)}.",
             "Take the wheel's version from Bazel's --embed_label, or empty that setting.",
         )
-
-
-def _inspect_sdist(path: Path, name: "DistName", context: Context) -> list[str]:
-    """Inspect a source distribution, and return what was waived."""
-    from tfci.release.sdist import inspect_sdist
-
-    waivers = read_waivers(setting=context.config.settings.waive)
-    judged = context.session.judge(path.name, inspect_sdist(path, name).findings, waivers)
-    return [f"{found.id}:{found.subject}" for found in judged if found.severity == "waived"]
 
 
 def _stamped_name(wheel: Path, machine: Machine, context: Context) -> str:

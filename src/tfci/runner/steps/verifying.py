@@ -19,6 +19,7 @@ from tfci.waivers import read_waivers
 from tfci.wheels.options import THOROUGH
 
 if TYPE_CHECKING:
+    from tfci.release.targets import DistName
     from tfci.wheels.verify import Verified
 
 
@@ -93,6 +94,13 @@ def inspect_built(wheel: Path, context: Context) -> list[str]:
     from tfci.wheels.inspection import inspect_wheel
 
     return _judge(wheel, inspect_wheel(wheel).findings, context)
+
+
+def inspect_built_sdist(sdist: Path, name: "DistName", context: Context) -> list[str]:
+    """Inspect a source distribution, and return what was waived."""
+    from tfci.release.sdist import inspect_sdist
+
+    return _judge(sdist, inspect_sdist(sdist, name).findings, context)
 
 
 def check_archives(step: plan.CheckArchives, context: Context) -> None:
