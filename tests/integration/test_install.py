@@ -1,5 +1,7 @@
 """The install test, and how `tfci verify` joins it to repair, inspection and the size limit."""
 
+import errno
+import os
 import sys
 from random import Random
 
@@ -8,11 +10,13 @@ import pytest
 from rig import auditwheels, elf
 from rig.command import environment
 from rig.verifying import (
+    LOADS_LIBRARY,
     NATIVE,
     PLAT,
     PYTHON,
     REPAIR,
     SMALL_TENSORFLOW,
+    large_library,
     native,
     package,
     run_verify,
@@ -21,7 +25,7 @@ from rig.verifying import (
 from tfci.errors import InstallError, MachineError, TfciError
 from tfci.machine import Host
 from tfci.wheels import verify as verifying
-from tfci.wheels.install.venv import open_installer
+from tfci.wheels.install.installer import open_installer
 from tfci.wheels.interpreter import find_python
 from tfci.wheels.options import VerifyOptions
 
@@ -74,23 +78,39 @@ def test_a_tag_that_this_machine_does_not_accept_fails_the_install(verify, tmp_p
 
 
 @pytest.mark.parametrize("is_installed", [True, False])
+@pytest.mark.parametrize("start", [b"", large_library("data")], ids=["data", "large binary"])
 def test_a_byte_that_flips_as_the_result_is_written_is_caught(
-    call, tmp_path, monkeypatch, is_installed
+    call, tmp_path, monkeypatch, is_installed, start
 ):
     repair_wheel, marker = verifying.repair_wheel, b"stored as it is"
 
-    def repair_badly(*arguments):
-        repaired = repair_wheel(*arguments)
+    def repair_badly(*arguments, **options):
+        repaired = repair_wheel(*arguments, **options)
         repaired.path.write_bytes(repaired.path.read_bytes().replace(marker, marker.capitalize()))
         return repaired
 
     monkeypatch.setattr(verifying, "repair_wheel", repair_badly)
     monkeypatch.setattr(verifying, "runs_on", lambda *_: is_installed)
     # Deflate stores random bytes as they are, so the marker can be found in the archive.
-    noise = Random(0).randbytes(40_000)
-    files = {"pkg/data": noise[:20_000] + marker + noise[20_000:], "pkg/a.so": elf.library("a.so")}
+    noise = Random(1).randbytes(200_000)
+    data = start + noise[:100_000] + marker + noise[100_000:]
+    files = {"pkg/data": data, "pkg/a.so": elf.library("a.so")}
     with pytest.raises(TfciError, match="pkg/data"):
         call(package(tmp_path / "in", files=files, tag=NATIVE), plat=PLAT)
+
+
+def test_large_binaries_are_copied_where_there_are_no_hard_links(call, tmp_path, monkeypatch):
+    refused = []
+
+    def refuse(_, link):
+        refused.append(link.name)
+        raise OSError(errno.EPERM, "no hard links here")
+
+    monkeypatch.setattr(os, "link", refuse)
+    files = {"pkg/libpkg.so": large_library("libpkg.so")}
+    _, log = call(package(tmp_path / "in", LOADS_LIBRARY, files, tag=NATIVE))
+    assert "answer 42" in log
+    assert refused == ["libpkg.so"]
 
 
 def test_a_finding_stops_the_wheel_until_it_is_waived(verify, tmp_path):

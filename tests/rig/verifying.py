@@ -1,10 +1,12 @@
 """Small wheels that install and import, and running `tfci verify` on them."""
 
 import sys
+from random import Random
 
 from rig import elf
 from rig.command import run_tfci
 from rig.wheels import make_wheel
+from tfci.wheels.unpacked import LARGE
 
 PYTHON = "{}.{}".format(*sys.version_info)
 PURE, NATIVE = "py3-none-any", f"py3-none-linux_{elf.MACHINE}"
@@ -32,6 +34,11 @@ def package(folder, code="", files=None, name="pkg", tag=PURE, requires=(), meta
 def native(folder, links=(), **about):
     files = {"pkg/libpkg.so": elf.library("libpkg.so", links=links)}
     return package(folder, LOADS_LIBRARY, files, tag=NATIVE, **about)
+
+
+def large_library(soname, **options):
+    """A library that is large enough for the scan to keep it on disk."""
+    return elf.library(soname, **options) + Random(soname).randbytes(LARGE)
 
 
 def tensorflow(folder, code=SMALL_TENSORFLOW, api="math", name="tensorflow", files=None, **about):

@@ -35,6 +35,7 @@ from tfci.wheels.record import find_dist_info, read_required
 from tfci.wheels.rules import RULES, Unreadable
 from tfci.wheels.scan import Scan, scan_archive
 from tfci.wheels.surface import Surface, describe_surface
+from tfci.wheels.unpacked import Unpacked
 from tfci.wheels.zip.archive import Archive, open_archive
 
 
@@ -71,7 +72,11 @@ class _Findings:
 
 
 def inspect_wheel(
-    path: Path, scan: Scan | None = None, *, with_surface: bool = False
+    path: Path,
+    scan: Scan | None = None,
+    *,
+    with_surface: bool = False,
+    keep: Unpacked | None = None,
 ) -> Inspection:
     """Find a wheel's faults, and with `with_surface` also summarise it for `compare`.
 
@@ -99,7 +104,7 @@ def inspect_wheel(
                 for header in filter(headers.wants, archive.files.values()):
                     headers.read(header.name, archive.read(header.name, header.size))
             else:
-                scan = scan_archive(archive, headers, all_exports=with_surface)
+                scan = scan_archive(archive, headers, all_exports=with_surface, keep=keep)
             dependencies = Dependencies(name, metadata.get("requires_dist", []))
             findings.add(_check_binaries(archive, scan, name, metadata, dependencies))
             missing = missing_includes(headers, dependencies)

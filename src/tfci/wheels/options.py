@@ -34,6 +34,11 @@ class VerifyOptions:
     test_requires: tuple[str, ...] = ()
     thorough: bool = False
 
+    @property
+    def pins(self) -> list[str]:
+        """The requirements to install beside the wheel's own."""
+        return ["numpy==1.26.*"] * self.numpy1
+
     def describe_checks(self) -> list[str]:
         python = f"Python {self.python_version}" if self.python_version else "each tag's Python"
         described = [

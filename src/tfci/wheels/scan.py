@@ -1,21 +1,26 @@
 """The one pass over a wheel's content: each member is inflated once, hashed and recognised."""
 
 import hashlib
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from io import BytesIO
 from itertools import chain
-from tempfile import SpooledTemporaryFile
+from pathlib import Path
+from posixpath import basename
+from tempfile import TemporaryFile
+from typing import IO
 
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.reader import HEAD_SIZE, format_of, read_binary
 from tfci.wheels.headers import Headers
 from tfci.wheels.threads import thread_pool
+from tfci.wheels.unpacked import LARGE, Unpacked
 from tfci.wheels.zip.archive import Archive
 from tfci.wheels.zip.records import Member
 
 # Below this size the work is mostly Python's, and threads would only fight over the GIL.
 _WORTH_A_THREAD = 2**17
-_HELD_IN_MEMORY = 2**22
 
 
 @dataclass
@@ -26,42 +31,72 @@ class Scan:
 
 
 def scan_archive(
-    archive: Archive, headers: Headers | None = None, *, all_exports: bool = False
+    archive: Archive,
+    headers: Headers | None = None,
+    *,
+    all_exports: bool = False,
+    keep: Unpacked | None = None,
+    hash_later: bool = False,
 ) -> Scan:
-    """Scan every file, and show each header to `headers`."""
+    """Scan every file, show each header to `headers`, and leave each large binary in `keep`.
+
+    With `hash_later`, the large binaries have no digest until `hash_kept` is called.
+    """
     scan = Scan()
     files = sorted(archive.files.values(), key=lambda member: member.size, reverse=True)
     batches = [[member] for member in files if member.size >= _WORTH_A_THREAD]
     # The longest tasks start first, so that the cores finish together.
     batches.insert(1, files[len(batches) :])
 
-    def scan_batch(members: list[Member]) -> None:
-        for member in members:
-            chunks = archive.unpacked(member)
-            if headers and headers.wants(member):
-                headers.read(member.name, source := b"".join(chunks))
-                chunks = iter([source])
-            _scan_member(member.name, chunks, scan, all_exports)
+    def open_copy(member: Member) -> IO[bytes]:
+        if member.size < LARGE:
+            return BytesIO()
+        return keep.path_for(archive, member).open("w+b") if keep else TemporaryFile()
+
+    def hashed(name: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for chunk in chunks:
+            digest.update(chunk)
+            yield chunk
+        scan.digests[name] = digest.digest()
+
+    def scan_member(member: Member) -> None:
+        name, chunks = member.name, archive.unpacked(member)
+        if headers and headers.wants(member):
+            headers.read(name, source := b"".join(chunks))
+            chunks = iter([source])
+        kind = format_of(head := _take_head(chunks))
+        chunks = chain([head], chunks)
+        if not (kind and hash_later and member.size >= LARGE):
+            chunks = hashed(name, chunks)
+        if not kind:
+            deque(chunks, maxlen=0)
+            return
+        # A binary's tables can lie anywhere, and a deflate stream cannot seek.
+        with open_copy(member) as copy:
+            copy.writelines(chunks)
+            scan.binaries[name] = read_binary(kind, copy, basename(name), all_exports)
 
     with thread_pool() as pool:
-        list(pool.map(scan_batch, batches))
+        list(pool.map(lambda batch: list(map(scan_member, batch)), batches))
     return Scan(scan.digests, dict(sorted(scan.binaries.items())))
 
 
-def _scan_member(name: str, chunks: Iterator[bytes], scan: Scan, all_exports: bool) -> None:
-    head = _take_head(chunks)
-    digest = hashlib.sha256()
-    if kind := format_of(head):
-        # A binary's tables can lie anywhere, and a deflate stream cannot seek.
-        with SpooledTemporaryFile(_HELD_IN_MEMORY) as copy:
-            for chunk in chain([head], chunks):
-                digest.update(chunk)
-                copy.write(chunk)
-            scan.binaries[name] = read_binary(kind, copy, name.rpartition("/")[2], all_exports)
-    else:
-        for chunk in chain([head], chunks):
-            digest.update(chunk)
-    scan.digests[name] = digest.digest()
+def hash_kept(archive: Archive, keep: Unpacked, scan: Scan) -> None:
+    """Add the digests that the scan left for later."""
+    for name in archive.files.keys() - scan.digests.keys():
+        with keep.path_for(archive, archive.files[name]).open("rb") as stream:
+            scan.digests[name] = hashlib.file_digest(stream, "sha256").digest()
+
+
+def scan_elf_files(folder: Path, names: Iterable[str]) -> Scan:
+    """Scan members that are already unpacked in a folder, and known to be ELF files."""
+    scan = Scan()
+    for name in names:
+        with (folder / name).open("rb") as stream:
+            scan.digests[name] = hashlib.file_digest(stream, "sha256").digest()
+            scan.binaries[name] = read_binary("ELF", stream, basename(name))
+    return scan
 
 
 def _take_head(chunks: Iterable[bytes]) -> bytes:

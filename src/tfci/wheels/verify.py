@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,9 @@ from tfci.machine import Machine, Sink
 from tfci.sizes import human
 from tfci.wheels.checks.metadata import parse_name
 from tfci.wheels.inspection import Inspection, inspect_wheel
+from tfci.wheels.install.head_start import HeadStart
+from tfci.wheels.install.installer import open_installer
 from tfci.wheels.install.trial import Trial
-from tfci.wheels.install.venv import open_installer
 from tfci.wheels.interpreter import Python, find_python
 from tfci.wheels.options import VerifyOptions
 from tfci.wheels.platforms import Platform, platforms_of
@@ -26,6 +27,7 @@ from tfci.wheels.scan import Scan, scan_archive
 from tfci.wheels.size import excess, measure
 from tfci.wheels.stopwatch import Stopwatch
 from tfci.wheels.threads import thread_pool
+from tfci.wheels.unpacked import Unpacked
 from tfci.wheels.wheel_set import Wheel, WheelSet, is_for_any_platform, platform_of, runs_on
 from tfci.wheels.zip.archive import open_archive
 
@@ -62,6 +64,10 @@ class Verified:
     not_installed: str = ""
     """Why the wheel was only inspected."""
 
+    @property
+    def wheel(self) -> Wheel:
+        return Wheel(self.path, parse_name(self.path.name), self.inspection.metadata or {})
+
 
 def verify_wheels(
     wheels: Sequence[Path], options: VerifyOptions, place: Workplace, earlier: Sequence[Path] = ()
@@ -70,34 +76,39 @@ def verify_wheels(
 
     `earlier` holds the wheels of the same build that have passed already.
     """
-    here, results = platform_of(place.machine), []
-    for number, source in enumerate(wheels):
-        (folder := place.scratch / str(number)).mkdir()
-        with _blaming(source):
-            results.append(_prepare(source, folder, here, options, place))
-    shipped = [Wheel.read(result.path) for result in results]
-    wheel_set = WheelSet([*map(Wheel.read, earlier), *shipped], place.machine, here)
-    choices = [_choose_python(wheel, wheel_set, options) for wheel in shipped]
-    with open_installer(
-        place.venvs,
-        place.machine,
-        place.log,
-        options.pip_args,
-        place.cwd,
-        wait_for_removal=place.wait_for_removal,
-    ) as installer:
+    here, results, unpacked = platform_of(place.machine), [], Unpacked(place.scratch)
+    with ExitStack() as stack:
+        installer = stack.enter_context(
+            open_installer(
+                place.venvs, place.machine, place.log, options.pip_args, place.cwd,
+                unpacked=unpacked, wait_for_removal=place.wait_for_removal,
+            )
+        )  # fmt: skip
+        head_start = HeadStart(installer)
+        # Where the set has other projects, pip must wait for their results.
+        if len({path.name.partition("-")[0] for path in (*wheels, *earlier)}) == 1:
+            choose = partial(_python_if_alone, here=here, options=options, machine=place.machine)
+            stack.enter_context(head_start.running(wheels[0], options.pins, choose))
+        for number, source in enumerate(wheels):
+            (folder := place.scratch / str(number)).mkdir()
+            with _blaming(source):
+                results.append(_prepare(source, folder, unpacked, here, options, place))
+        shipped = [result.wheel for result in results]
+        wheel_set = WheelSet([*map(Wheel.read, earlier), *shipped], place.machine, here)
+        choices = [_choose_python(wheel, wheel_set, options) for wheel in shipped]
         for result, wheel, choice in zip(results, shipped, choices, strict=True):
             judge_run = partial(_judge_run, result, options, place)
-            with _blaming(result.source):
+            with _blaming(result.source), open_archive(wheel.path) as archive:
                 if isinstance(choice, Python):
                     Trial(
-                        wheel, result.inspection, choice, wheel_set, installer, options,
+                        wheel, archive, result.inspection, choice, wheel_set, installer, options,
                         place.root, result.checks, judge_run,
-                    ).run()  # fmt: skip
+                    ).run(head_start)  # fmt: skip
                 else:
                     result.not_installed = choice
                     if "repair" in result.checks.passed:
-                        _read_back(result.path)
+                        # Inspection took its hashes from the repair, and not from the file.
+                        scan_archive(archive)
     return results
 
 
@@ -105,15 +116,6 @@ def _judge_run(
     result: Verified, options: VerifyOptions, place: Workplace, found: Iterable[Finding]
 ) -> None:
     result.findings += judge(result.path.name, found, options.waivers, place.show, ImportTestError)
-
-
-def _read_back(wheel: Path) -> None:
-    """Check each member against its CRC, as an installer would have.
-
-    Inspection takes a repaired wheel's hashes from the repair, and not from the file.
-    """
-    with open_archive(wheel) as archive:
-        scan_archive(archive)
 
 
 @contextmanager
@@ -126,7 +128,12 @@ def _blaming(wheel: Path) -> Iterator[None]:
 
 
 def _prepare(
-    wheel: Path, folder: Path, here: Platform, options: VerifyOptions, place: Workplace
+    wheel: Path,
+    folder: Path,
+    keep: Unpacked,
+    here: Platform,
+    options: VerifyOptions,
+    place: Workplace,
 ) -> Verified:
     """Make the wheel that will ship, and run the checks that only read it."""
     place.log(f"Verifying {wheel.name}\n".encode(errors="replace"))
@@ -136,11 +143,11 @@ def _prepare(
             if _is_pure(wheel, here):
                 place.log(b"It is pure Python, and needs no repair\n")
             else:
-                shipped, scan = _repair(wheel, folder, options, place)
+                shipped, scan = _repair(wheel, folder, keep, options, place)
     shipped = shipped or Path(shutil.copyfile(wheel, folder / wheel.name))
     with checks.check("inspect"), thread_pool(1) as pool:
         digest = pool.submit(sha256, shipped)
-        inspection = inspect_wheel(shipped, scan)
+        inspection = inspect_wheel(shipped, scan, keep=keep)
         findings = judge(shipped.name, inspection.findings, options.waivers, place.show)
     if options.size_limit is not None:
         with checks.check("size"):
@@ -165,7 +172,7 @@ def _is_pure(wheel: Path, here: Platform) -> bool:
 
 
 def _repair(
-    wheel: Path, folder: Path, options: VerifyOptions, place: Workplace
+    wheel: Path, folder: Path, keep: Unpacked, options: VerifyOptions, place: Workplace
 ) -> tuple[Path, Scan | None]:
     machine, out_dir = place.machine, folder / "repaired"
     if command := options.repair_command:
@@ -174,7 +181,7 @@ def _repair(
     auditwheel = Auditwheel(
         machine, options.plat, options.audit_args, cwd=place.cwd, library_path=options.library_path
     )
-    repaired = repair_wheel(wheel, out_dir, auditwheel, folder, place.log)
+    repaired = repair_wheel(wheel, out_dir, auditwheel, folder, place.log, keep=keep)
     return repaired.path, repaired.scan
 
 
@@ -203,3 +210,10 @@ def _choose_python(wheel: Wheel, wheel_set: WheelSet, options: VerifyOptions) ->
     if project := wheel_set.lacking_sibling(wheel, python):
         return f"it needs {project}, which this set has only for another platform or Python"
     return python
+
+
+def _python_if_alone(
+    wheel: Wheel, here: Platform, options: VerifyOptions, machine: Machine
+) -> Python | None:
+    choice = _choose_python(wheel, WheelSet([wheel], machine, here), options)
+    return choice if isinstance(choice, Python) else None

@@ -22,7 +22,7 @@ from tfci.wheels.checks.metadata import WheelName, parse_name
 from tfci.wheels.interpreter import Python, pythons_among
 from tfci.wheels.platforms import Platform, architecture, platforms_of
 from tfci.wheels.record import find_dist_info, read_required
-from tfci.wheels.zip.archive import open_archive
+from tfci.wheels.zip.archive import Archive, open_archive
 
 _MINORS, _PATCHES = range(8, 21), range(40)
 _SERIES = [f"3.{minor}{flag}" for flag in ("", "t") for minor in _MINORS]
@@ -38,9 +38,13 @@ class Wheel:
     @classmethod
     def read(cls, path: Path) -> Self:
         with open_archive(path) as archive:
-            member = f"{find_dist_info(archive)}/METADATA"
-            metadata, _ = parse_email(read_required(archive, member, limits.METADATA_BYTES))
-        return cls(path, parse_name(path.name), metadata)
+            return cls.of(archive)
+
+    @classmethod
+    def of(cls, archive: Archive) -> Self:
+        member = f"{find_dist_info(archive)}/METADATA"
+        metadata, _ = parse_email(read_required(archive, member, limits.METADATA_BYTES))
+        return cls(archive.path, parse_name(archive.path.name), metadata)
 
     @cached_property
     def series(self) -> list[str]:

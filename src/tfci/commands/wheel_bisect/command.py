@@ -27,8 +27,8 @@ from tfci.report.wheels import difference_lines
 from tfci.runner.session import job_environment, session
 from tfci.wheels.diff import compare
 from tfci.wheels.inspection import read_surface
+from tfci.wheels.install.installer import open_installer
 from tfci.wheels.install.pip import Pip
-from tfci.wheels.install.venv import open_installer
 from tfci.wheels.interpreter import Python, find_python
 from tfci.wheels.surface import Surface
 from tfci.wheels.threads import thread_pool

@@ -9,10 +9,12 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from tfci.errors import InstallError
-from tfci.wheels.install.venv import Installer, Venv
+from tfci.wheels.install.installer import Installer
+from tfci.wheels.install.venv import Venv
 from tfci.wheels.interpreter import Python
 from tfci.wheels.rules import Unreadable
 from tfci.wheels.wheel_set import Wheel
+from tfci.wheels.zip.archive import open_archive
 
 
 class Venvs:
@@ -63,7 +65,8 @@ class Venvs:
         constraints.write_text("".join(f"{name}==={version}\n" for name, version in pins.items()))
         extras = f"[{','.join(sorted(self._wanted.extras))}]" if self._wanted.extras else ""
         requirements = [f"{wheel}{extras}", *self._more, "--constraint", str(constraints), *options]
-        venv = self._installer.install(self._python, requirements, wheel=wheel, quiet=True)
+        with open_archive(wheel) as archive:
+            venv = self._installer.install(self._python, requirements, wheel=archive, quiet=True)
         self.pins = self.dependencies(venv) | self.pins
         return venv
 

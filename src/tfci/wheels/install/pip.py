@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tfci.errors import InstallError, MachineError
@@ -42,7 +42,13 @@ class Pip:
     cwd: Path
 
     def download(
-        self, requirements: Argv, folder: Path, log: Sink | None, *, is_probe: bool
+        self,
+        requirements: Argv,
+        folder: Path,
+        log: Sink | None,
+        *,
+        is_probe: bool,
+        cancel: threading.Event | None = None,
     ) -> Finished | None:
         """Put in `folder` a wheel of everything that `pip install` would install.
 
@@ -51,7 +57,7 @@ class Pip:
         if self._install_section is None:
             return None
         argv: Argv = ["wheel", "--wheel-dir", folder, *requirements, *self.arguments]
-        run = self._probe if is_probe else self._run
+        run = self._probe if is_probe else partial(self._run, cancel=cancel)
         finished = run(self.python.path, argv, self._install_section, log)
         return None if finished.code and "no such option" in finished.output else finished
 

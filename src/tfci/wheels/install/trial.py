@@ -16,16 +16,17 @@ from tfci.wheels.install import imports
 from tfci.wheels.install.cuda import check_cuda, is_cuda_build
 from tfci.wheels.install.failures import describe_exit, gist, last_lines
 from tfci.wheels.install.floors import Pins, low_floors, lower_bounded
+from tfci.wheels.install.head_start import HeadStart
+from tfci.wheels.install.installer import Fetched, Installer
 from tfci.wheels.install.modules import Modules, find_modules
-from tfci.wheels.install.venv import Installer, Venv
+from tfci.wheels.install.venv import Venv
 from tfci.wheels.interpreter import Python
 from tfci.wheels.options import THOROUGH, VerifyOptions, shell_command
 from tfci.wheels.stopwatch import Stopwatch
 from tfci.wheels.threads import thread_pool
 from tfci.wheels.wheel_set import Wheel, WheelSet
-from tfci.wheels.zip.archive import open_archive
+from tfci.wheels.zip.archive import Archive
 
-_NUMPY_1 = "numpy==1.26.*"
 _NUMPY_2_NIGHTLY = "tf-nightly-cpu"
 _LIBRARY_RULES = (rules.BINARY_EXTERNAL_LIBRARY.id, rules.BINARY_MISSING_LIBRARY.id)
 _NO_COMPILER = 127
@@ -35,6 +36,7 @@ _SKIP_CODE = 125
 @dataclass
 class Trial:
     wheel: Wheel
+    archive: Archive
     inspection: Inspection
     python: Python
     wheel_set: WheelSet
@@ -48,20 +50,19 @@ class Trial:
     _failed_modules: set[str] = field(default_factory=set)
     _pinned_venvs: dict[Pins, Venv] = field(default_factory=dict)
 
-    def run(self) -> None:
+    def run(self, head_start: HeadStart) -> None:
         options, check = self.options, self.stopwatch.check
         self._say(f"Installing {self._name} with {self.python.path}")
         with check("install"), thread_pool(1) as pool:
-            pool.submit(self._modules, self.python)
-            is_for_cuda = pool.submit(self._is_for_cuda)
-            venv = self._install()
-            is_for_cuda.result()
+            if options.import_test:
+                pool.submit(self._modules, self.python)
+            venv = self._install(prefetched=lambda: head_start.take(self.wheel, self.python))
         if options.import_test:
             with check("import"):
                 self._check_imports(venv)
                 if options.numpy1 and self._name.startswith("tf_nightly_numpy1-"):
                     self._check_numpy_2_nightly()
-        if is_for_cuda.result():
+        if self._is_for_cuda():
             with check("cuda"):
                 is_proven = self._check_cuda()
             if not is_proven:
@@ -85,9 +86,8 @@ class Trial:
 
     def _modules(self, python: Python) -> Modules:
         if python not in self._found_modules:
-            with open_archive(self.wheel.path) as archive:
-                native = self.wheel_set.here.native(self.inspection.binaries)
-                self._found_modules[python] = find_modules(archive, native, python)
+            native = self.wheel_set.here.native(self.inspection.binaries)
+            self._found_modules[python] = find_modules(self.archive, native, python)
         return self._found_modules[python]
 
     def _install(
@@ -96,17 +96,23 @@ class Trial:
         extras: Sequence[str] = (),
         python: Python | None = None,
         is_probe: bool = False,
+        prefetched: Callable[[], Fetched | None] = lambda: None,
     ) -> Venv:
         """Install the wheel in a new venv. Where it needs a sibling, that comes from this build."""
         python, path = python or self.python, self.wheel.path
         wanted = [f"{path}[{','.join(extras)}]" if extras else str(path), *more]
-        wanted += [_NUMPY_1] * self.options.numpy1
+        wanted += self.options.pins
         with NamedTemporaryFile("w", dir=self.installer.folder) as constraints:
             for project, sibling in self.wheel_set.siblings(self.wheel, python).items():
                 print(f"{project} @ {sibling.path.as_uri()}", file=constraints, flush=True)
             wanted += ["--constraint", constraints.name]
             return self.installer.install(
-                python, wanted, wheel=path, quiet=is_probe, is_probe=is_probe
+                python,
+                wanted,
+                wheel=self.archive,
+                quiet=is_probe,
+                is_probe=is_probe,
+                prefetched=prefetched,
             )
 
     @contextmanager
@@ -157,7 +163,7 @@ class Trial:
 
     def _check_numpy_2_nightly(self) -> None:
         """Check that the published NumPy 2 build runs under NumPy 1, as upstream's job does."""
-        venv = self.installer.install(self.python, [_NUMPY_2_NIGHTLY, _NUMPY_1])
+        venv = self.installer.install(self.python, [_NUMPY_2_NIGHTLY, *self.options.pins])
         with self._keeping_on_failure(venv):
             # Its API packages may differ from this wheel's.
             modules = replace(self._modules(self.python), required=["tensorflow"], others=[])
@@ -166,10 +172,8 @@ class Trial:
     def _is_for_cuda(self) -> bool:
         """Tell a CUDA wheel from a CPU one, and from a pure helper that a GPU job also builds."""
         has_extra = "and-cuda" in self.wheel.metadata.get("provides_extra", [])
-        if self.options.gpu and (has_extra or self.inspection.binaries):
-            return True
-        with open_archive(self.wheel.path) as archive:
-            return is_cuda_build(archive)
+        is_gpu_build = self.options.gpu and (has_extra or bool(self.inspection.binaries))
+        return is_gpu_build or is_cuda_build(self.archive)
 
     def _check_cuda(self) -> bool:
         """Install `[and-cuda]`, and return whether the wheel was shown to find its libraries."""

@@ -16,11 +16,12 @@ from tfci.wheels.repair.auditwheel import Auditwheel, Edits, refusal, without_no
 from tfci.wheels.repair.compression import loose_members
 from tfci.wheels.repair.patching import Patcher
 from tfci.wheels.repair.pruning import Policies, prune
-from tfci.wheels.repair.stand_in import likely_patched, stand_in_members, write_stand_in
+from tfci.wheels.repair.stand_in import stand_in_members, write_stand_in
 from tfci.wheels.repair.summary import summarise
 from tfci.wheels.rules import Unreadable
-from tfci.wheels.scan import Scan, scan_archive
+from tfci.wheels.scan import Scan, hash_kept, scan_archive
 from tfci.wheels.threads import thread_pool
+from tfci.wheels.unpacked import Unpacked
 from tfci.wheels.zip.archive import Archive, open_archive
 
 
@@ -33,15 +34,21 @@ class Repaired:
 
 
 def repair_wheel(
-    wheel: Path, out_dir: Path, auditwheel: Auditwheel, scratch: Path, log: Sink, *inputs: Path
+    wheel: Path,
+    out_dir: Path,
+    auditwheel: Auditwheel,
+    scratch: Path,
+    log: Sink,
+    *inputs: Path,
+    keep: Unpacked | None = None,
 ) -> Repaired:
     """Repair `wheel` into `out_dir`, refusing to overwrite it or any of `inputs`.
 
-    auditwheel's machine must be able to see `scratch`.
+    auditwheel's machine must be able to see `scratch`. Unchanged large binaries stay in `keep`.
     """
     try:
         with open_archive(wheel) as archive, TemporaryDirectory(dir=scratch) as folder:
-            repair = _Repair(archive, auditwheel, Path(folder), log)
+            repair = _Repair(archive, keep or Unpacked(Path(folder)), auditwheel, Path(folder), log)
             return repair.write_to(out_dir, wheel, *inputs)
     except Unreadable as fault:
         raise RepairError(f"Cannot repair {wheel.name}. {fault.cause}", fault.fix) from None
@@ -58,14 +65,17 @@ def _destination_of(name: str, out_dir: Path, *inputs: Path) -> Path:
 
 
 class _Repair:
-    def __init__(self, archive: Archive, auditwheel: Auditwheel, scratch: Path, log: Sink) -> None:
-        self._archive, self._auditwheel = archive, auditwheel
+    def __init__(
+        self, archive: Archive, keep: Unpacked, auditwheel: Auditwheel, scratch: Path, log: Sink
+    ) -> None:
+        self._archive, self._keep, self._auditwheel = archive, keep, auditwheel
+        self._patcher = Patcher(archive, keep, auditwheel, scratch, log)
         self._scratch, self._log = scratch, log
         self._dist_info = find_dist_info(archive)
         self._level: int = auditwheel.options.level
         with thread_pool(1) as pool:
             policies = pool.submit(auditwheel.policies)
-            self._scan = scan_archive(archive)
+            self._scan = scan_archive(archive, keep=keep, hash_later=True)
         self._in_stand_in = stand_in_members(archive, self._dist_info, self._scan)
         self._summaries = self._summarise(policies.result())
 
@@ -79,13 +89,12 @@ class _Repair:
 
     def write_to(self, out_dir: Path, *inputs: Path) -> Repaired:
         archive, level = self._archive, self._level
-        patcher = Patcher(archive, self._auditwheel, self._scratch, self._log)
         with thread_pool(2) as pool:
             # auditwheel uses one core, so this work is done on the others meanwhile.
-            unpacking = pool.submit(patcher.unpack, self._likely_edited())
+            hashing = pool.submit(hash_kept, archive, self._keep, self._scan)
             sampling = pool.submit(loose_members, archive, archive.files.values(), level)
             output_path, output_scan, edits = self._repair_stand_in()
-            unpacking.result()
+            hashing.result()
             loose = sampling.result()
         destination = _destination_of(output_path.name, out_dir, *inputs)
         with ExitStack() as stack, replacing(destination) as partial:
@@ -96,7 +105,7 @@ class _Repair:
                 return Repaired(destination, self._scan, [])
             patched = [
                 Source(stack.enter_context(open_archive(path)), scan, set(scan.digests), set())
-                for path, scan in patcher.patch(edits, loose).items()
+                for path, scan in self._patcher.patch(edits, loose).items()
             ]
             kept = archive.files.keys() - (self._in_stand_in - output.files.keys())
             new = self._changed(output_scan) - self._summaries.keys()
@@ -110,12 +119,6 @@ class _Repair:
                 level,
             )
         return Repaired(destination, scan, sorted(new | self._changed(scan)))
-
-    def _likely_edited(self) -> set[str]:
-        options = self._auditwheel.options
-        if options.strip:
-            return set(self._summaries)
-        return self._summaries.keys() & likely_patched(self._scan, options.exclude)
 
     def _changed(self, scan: Scan) -> set[str]:
         return {name for name, _ in scan.digests.items() - self._scan.digests.items()}

@@ -1,16 +1,16 @@
 """Running on the real files the patchelf and strip commands that auditwheel chose for summaries."""
 
+import shutil
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-
-from isal import isal_zlib
 
 from tfci.machine import Sink
 from tfci.wheels.repair.auditwheel import Auditwheel, Edits
 from tfci.wheels.repair.reuse import Span, index_blocks, reusable_runs, section_offsets, splice
-from tfci.wheels.scan import Scan, scan_archive
+from tfci.wheels.scan import Scan, scan_elf_files
 from tfci.wheels.threads import thread_pool
-from tfci.wheels.zip.archive import Archive, read_range
+from tfci.wheels.unpacked import Unpacked
+from tfci.wheels.zip.archive import Archive, crc32, read_range
 from tfci.wheels.zip.deflate import Deflated, deflate_each
 from tfci.wheels.zip.records import DEFLATED, Member
 from tfci.wheels.zip.writer import ZipWriter
@@ -23,21 +23,22 @@ _MUCH_SMALLER = 16
 class Patcher:
     """Unpacks members into a folder that auditwheel's machine can see, and edits them there."""
 
-    def __init__(self, archive: Archive, auditwheel: Auditwheel, scratch: Path, log: Sink) -> None:
-        self._archive, self._auditwheel, self._log = archive, auditwheel, log
+    def __init__(
+        self, archive: Archive, unpacked: Unpacked, auditwheel: Auditwheel, scratch: Path, log: Sink
+    ) -> None:
+        self._archive, self._unpacked = archive, unpacked
+        self._auditwheel, self._log = auditwheel, log
         self._folder = scratch / "patched"
         self._old_sections: dict[str, dict[bytes, int]] = {}
 
-    def unpack(self, names: Iterable[str]) -> None:
-        """Unpack those of these members that are not unpacked yet."""
-        with thread_pool() as pool:
-            list(pool.map(self._unpack, self._largest_first(set(names) - set(self._old_sections))))
-
     def _unpack(self, name: str) -> None:
-        path = self._folder / name
+        path, member = self._folder / name, self._archive.files[name]
         path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as stream:
-            stream.writelines(self._archive.unpacked(self._archive.files[name]))
+        if kept := self._unpacked.find(self._archive, member):
+            shutil.move(kept, path)
+        else:
+            with path.open("wb") as stream:
+                stream.writelines(self._archive.unpacked(member))
         self._old_sections[name] = section_offsets(path)
 
     def _largest_first(self, names: Iterable[str]) -> list[str]:
@@ -48,7 +49,8 @@ class Patcher:
 
         The compressed blocks of `loose` members are not reused.
         """
-        self.unpack(edits)
+        with thread_pool() as pool:
+            list(pool.map(self._unpack, edits))
         sizes = {name: self._archive.files[name].size for name in edits}
         groups: dict[Path, Edits] = {}
         limit = max(sizes.values(), default=0) / _MUCH_SMALLER
@@ -68,20 +70,24 @@ class Patcher:
                 for name in self._largest_first(edits.keys() - loose)
             }
             self._auditwheel.apply(edits, self._folder, archive.path, self._log)
-            patched = _UnpackedFiles(archive, self._folder, edits)
-            scan = pool.submit(scan_archive, patched)
+            scan = pool.submit(scan_elf_files, self._folder, edits)
             contents = (
                 self._content(name, indexes[name].result() if name in indexes else {})
-                for name in patched.files
+                for name in edits
             )
             compressed = deflate_each(contents, self._auditwheel.options.level)
             with path.open("wb") as stream:
                 writer = ZipWriter(stream)
-                for member, packed in zip(patched.files.values(), compressed, strict=True):
-                    crc = _crc(patched.unpacked(member))
-                    writer.add(member._replace(crc=crc, method=DEFLATED), packed)
+                for name, packed in zip(edits, compressed, strict=True):
+                    writer.add(self._patched_member(name), packed)
                 writer.finish()
             return scan.result()
+
+    def _patched_member(self, name: str) -> Member:
+        size = (path := self._folder / name).stat().st_size
+        with path.open("rb") as stream:
+            crc = crc32(read_range(stream.fileno(), 0, size))
+        return self._archive.files[name]._replace(size=size, crc=crc, method=DEFLATED)
 
     def _content(self, name: str, index: dict[Span, bytes]) -> Iterator[bytes | Deflated]:
         path = self._folder / name
@@ -89,25 +95,3 @@ class Patcher:
         shifts = {at: new[section] - at for section, at in old.items() if section in new}
         runs = reusable_runs(index, path, shifts)
         return splice(self._archive, self._archive.files[name], path, runs)
-
-
-class _UnpackedFiles(Archive):
-    """Members of an archive as they now are in a folder. Scanning these saves inflating them."""
-
-    def __init__(self, archive: Archive, folder: Path, names: Iterable[str]) -> None:
-        self.path, self.directory, self.folders = folder, archive.directory, archive.folders
-        self.files = {
-            name: archive.files[name]._replace(size=(folder / name).stat().st_size)
-            for name in names
-        }
-
-    def unpacked(self, member: Member) -> Iterator[bytes]:
-        with (self.path / member.name).open("rb") as stream:
-            yield from read_range(stream.fileno(), 0, member.size)
-
-
-def _crc(chunks: Iterable[bytes]) -> int:
-    crc = 0
-    for chunk in chunks:
-        crc = isal_zlib.crc32(chunk, crc)
-    return crc

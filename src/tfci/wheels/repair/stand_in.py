@@ -1,13 +1,10 @@
 """The small wheel that auditwheel is given in place of the real one."""
 
 import zlib
-from collections.abc import Collection, Mapping
-from fnmatch import fnmatch
+from collections.abc import Mapping
 from pathlib import Path
 from posixpath import basename, normpath
 
-from tfci.wheels.binaries.binary import Binary
-from tfci.wheels.platforms import is_system_library
 from tfci.wheels.record import format_rows, read_rows
 from tfci.wheels.scan import Scan
 from tfci.wheels.zip.archive import Archive
@@ -17,38 +14,13 @@ from tfci.wheels.zip.writer import ZipWriter
 
 def stand_in_members(archive: Archive, dist_info: str, scan: Scan) -> set[str]:
     """Name the files that auditwheel opens: ELF files, `.dist-info`, and needed libraries."""
-    elf_files = _elf_files(scan)
+    elf_files = {name: binary for name, binary in scan.binaries.items() if binary.format == "ELF"}
     needed = {library for binary in elf_files.values() for library in binary.needed}
     return {
         name
         for name in archive.files
         if name in elf_files or name.startswith(f"{dist_info}/") or basename(name) in needed
     }
-
-
-def likely_patched(scan: Scan, excluded: Collection[str]) -> set[str]:
-    """Name the ELF files that need an outside library, directly or through another member.
-
-    This predicts what auditwheel will patch. A wrong prediction costs only time.
-    """
-    unpatched = _elf_files(scan)
-    while True:
-        safe = {basename(name) for name in unpatched}
-        patched = [
-            name
-            for name, binary in unpatched.items()
-            for library in binary.needed
-            if not (library in safe or is_system_library(library))
-            and not any(fnmatch(library, pattern) for pattern in excluded)
-        ]
-        if not patched:
-            return _elf_files(scan).keys() - unpatched.keys()
-        for name in set(patched):
-            del unpatched[name]
-
-
-def _elf_files(scan: Scan) -> dict[str, Binary]:
-    return {name: binary for name, binary in scan.binaries.items() if binary.format == "ELF"}
 
 
 def write_stand_in(

@@ -64,6 +64,13 @@ def read_range(descriptor: int, start: int, end: int) -> Iterator[bytes]:
         yield os.pread(descriptor, min(_CHUNK, end - offset), offset)
 
 
+def crc32(chunks: Iterable[bytes]) -> int:
+    crc = 0
+    for chunk in chunks:
+        crc = isal_zlib.crc32(chunk, crc)
+    return crc
+
+
 def inflate(member: Member, packed: Iterable[bytes]) -> Iterator[bytes]:
     """Inflate in chunks of bounded size, however far the input expands."""
     inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)

@@ -1,0 +1,48 @@
+"""Unpacking wheels with uv, which does it several times faster than pip."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from uv import find_uv_bin
+
+from tfci.files import replacing
+from tfci.machine import Argv, Machine
+
+
+@dataclass(frozen=True)
+class Uv:
+    folder: Path
+    """Holds uv's cache. On the venvs' disk, uv links files from it in place of copying them."""
+    machine: Machine
+
+    def unpack(self, python: str | Path, wheels: Sequence[Path], *options: str) -> bool:
+        """Install exactly these wheels for a Python, and return whether that worked."""
+        argv: Argv = ["pip", "install", "--offline", "--no-deps", "--python", python, *options]
+        return not wheels or self._run([*argv, *wheels])
+
+    def fill_cache(self, python: str, wheels: Sequence[Path]) -> None:
+        """Do the slow part of unpacking. That needs no venv, which uv would lock."""
+        with TemporaryDirectory(dir=self.folder) as unused:
+            self.unpack(python, wheels, f"--target={unused}")
+
+    def forget(self, project: str) -> None:
+        """Delete the cached files of one project, which may be gigabytes."""
+        self._run(["cache", "clean", project])
+
+    def _run(self, arguments: Argv) -> bool:
+        argv: Argv = [self._program, *arguments, "--no-config", f"--cache-dir={self.folder}/cache"]
+        own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
+        return not self.machine.run(argv, cwd=self.folder, env=own_settings).code
+
+    @cached_property
+    def _program(self) -> str | Path:
+        if self.machine.is_host:
+            return find_uv_bin()
+        with replacing(copy := self.folder / "uv") as partial:
+            shutil.copy(find_uv_bin(), partial)
+        return copy

@@ -1,0 +1,36 @@
+"""Large binaries that the scan has inflated to disk, kept for patching and installing.
+
+They are four fifths of a TensorFlow wheel, and writing them again costs more than any check.
+"""
+
+from dataclasses import dataclass
+from hashlib import sha256
+from pathlib import Path
+
+from tfci.wheels.zip.archive import Archive, crc32
+from tfci.wheels.zip.records import Member
+
+LARGE = 2**22
+"""A smaller binary is read in memory, and is not kept."""
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    folder: Path
+
+    def path_for(self, archive: Archive, member: Member) -> Path:
+        """Name the file for a member's content. The name depends on its compressed bytes.
+
+        So a repaired wheel finds the files of the members that it copied from its input, and
+        none for a member that was changed, or damaged as it was written.
+        """
+        packed = (member.method, member.packed_size, crc32(archive.packed(member)))
+        identity = (member.name, member.size, member.crc, *packed)
+        return self.folder / sha256(ascii(identity).encode()).hexdigest()
+
+    def find(self, archive: Archive, member: Member) -> Path | None:
+        """Return the file that holds a member's content, if it has been kept."""
+        if member.size < LARGE:
+            return None
+        path = self.path_for(archive, member)
+        return path if path.exists() else None
