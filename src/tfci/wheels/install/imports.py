@@ -54,7 +54,8 @@ def import_modules(venv: Venv, modules: Modules, what: str, log: Sink | None) ->
     plan = {
         "required": required,
         "others": modules.others,
-        "sources": [str(site / path) for path in modules.sources],
+        "site_packages": str(site),
+        "sources": modules.sources,
         "required_seconds": REQUIRED_SECONDS,
         "other_seconds": OTHER_SECONDS,
     }

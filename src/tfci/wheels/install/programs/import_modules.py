@@ -20,26 +20,26 @@ from typing import Any
 
 _HERE = Path(__file__).parent
 _MOST_WORKERS = 8
-_FILES_PER_COMPILER = 100
+_MOST_COMPILERS = 8
 
 
 def main() -> None:
     plan = json.loads(Path(sys.argv[1]).read_bytes())
     with ExitStack() as compilers:
-        start_compilers(plan["sources"], compilers)
+        start_compilers(sys.argv[1], compilers)
         failures = import_all(plan)
     retry_alone(plan, failures)
     Path(sys.argv[2]).write_text(json.dumps({name: why for name, why in failures.items() if why}))
 
 
-def start_compilers(sources: list[str], compilers: ExitStack) -> None:
+def start_compilers(plan_file: str, compilers: ExitStack) -> None:
     """Compile bytecode on the other cores. Most of a first import's time goes to that."""
-    count = min(len(sources) // _FILES_PER_COMPILER, (os.cpu_count() or 1) - 1, 8)
+    count = min((os.cpu_count() or 1) - 1, _MOST_COMPILERS)
     for number in range(count):
-        listing = _HERE / f"sources-{number}.txt"
-        listing.write_bytes(os.fsencode("\n".join(sources[number::count])))
-        argv = [sys.executable, "-I", "-W", "ignore", "-m", "compileall", "-qq", "-i", str(listing)]
-        compilers.callback(compilers.enter_context(subprocess.Popen(argv)).kill)
+        argv = [sys.executable, "-I", str(_HERE / "compile_sources.py"), plan_file]
+        # The import itself reports any fault in a file that matters.
+        compiler = subprocess.Popen([*argv, str(number), str(count)], stderr=subprocess.DEVNULL)
+        compilers.callback(compilers.enter_context(compiler).kill)
 
 
 def import_all(plan: dict[str, Any]) -> dict[str, dict[str, Any]]:
