@@ -117,7 +117,7 @@ class Auditwheel:
         # One script, because each command that enters a container takes about 60 ms.
         with NamedTemporaryFile(dir=folder.parent, suffix=".sh", buffering=0) as script:
             for name, commands in edits.items():
-                for command in commands:
+                for command in _merged(commands):
                     failure = ["echo", f"{Path(command[0]).name} failed on {name} with exit code"]
                     line = f"{shlex.join([*command, f'./{name}'])} || "
                     line += f"{{ {shlex.join(failure)} $?; exit 1; }}\n"
@@ -140,6 +140,18 @@ class Auditwheel:
         if self.library_path:
             argv = ["sh", "-c", _EXTEND_LIBRARY_PATH, ":".join(self.library_path), *argv]
         return self.machine.run(argv, cwd=cwd, env=env)
+
+
+def _merged(commands: list[list[str]]) -> list[list[str]]:
+    """Spare patchelf a run, as each one reads and writes the whole file.
+
+    auditwheel 6.1 removes the search path right after it replaces the needed libraries. Removing
+    moves no section, so one run for both gives the same bytes. That is not so for other options.
+    """
+    match commands:
+        case [[_, "--replace-needed", *_] as first, [_, "--remove-rpath"], *rest]:
+            return [[*first, "--remove-rpath"], *rest]
+    return commands
 
 
 def path_with_patchelf() -> str:
