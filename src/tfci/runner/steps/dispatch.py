@@ -11,6 +11,7 @@ from tfci.runner.steps import (
     collecting,
     commands,
     containers,
+    packing,
     pythons,
     staging,
     verifying,
@@ -43,7 +44,7 @@ def run_step(step: plan.Step, context: Context) -> None:
         case plan.CheckPython():
             pythons.check_python(step, context)
         case plan.Package():
-            collecting.package(step, context)
+            packing.package(step, context)
         case plan.Docker():
             containers.run_docker(step, context)
         case plan.StartContainer():
@@ -53,7 +54,7 @@ def run_step(step: plan.Step, context: Context) -> None:
         case plan.CollectArchives():
             collecting.collect_archives(step, context)
         case plan.Retag():
-            collecting.retag(step, context)
+            packing.retag(step, context)
         case plan.Verify():
             verifying.verify_wheels(step, context)
         case plan.CheckArchives():
