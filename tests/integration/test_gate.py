@@ -17,7 +17,6 @@ from rig.release import (
     VERSIONS,
     WINDOWS,
     c_archive,
-    release_site,
     requires,
     saved,
     sdist,
@@ -26,12 +25,6 @@ from rig.release import (
     wheel,
     wheels,
 )
-
-
-@pytest.fixture
-def site(tmp_path):
-    with release_site(tmp_path) as site:
-        yield site
 
 
 def subjects(text):

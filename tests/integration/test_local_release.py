@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from rig.command import REPOSITORY
 from rig.release import (
     LATEST,
@@ -15,7 +13,6 @@ from rig.release import (
     VERSIONS,
     by_rule,
     c_archive,
-    release_site,
     saved,
     sdist,
     wheel,
@@ -23,12 +20,6 @@ from rig.release import (
 )
 
 FIRST_FORMAT = REPOSITORY / "tests/data/release-manifest-format-1.json"
-
-
-@pytest.fixture
-def site(tmp_path):
-    with release_site(tmp_path / "site") as site:
-        yield site
 
 
 def test_projects_of_different_versions_go_to_an_index_with_no_google_credentials(site):

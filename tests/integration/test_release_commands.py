@@ -2,8 +2,6 @@
 
 import json
 
-import pytest
-
 from rig.index import json_page
 from rig.release import (
     LATEST,
@@ -12,15 +10,8 @@ from rig.release import (
     NO_INDEX,
     STAGING,
     VERSIONS,
-    release_site,
     wheel,
 )
-
-
-@pytest.fixture
-def site(tmp_path):
-    with release_site(tmp_path / "site") as site:
-        yield site
 
 
 def test_withdrawing_restores_the_best_remaining_release_for_good(site):

@@ -1,6 +1,5 @@
 """What a stopped, withdrawn or superseded release means for the commands that come after it."""
 
-import pytest
 
 from rig.release import (
     LATEST,
@@ -13,18 +12,11 @@ from rig.release import (
     WINDOWS,
     by_rule,
     c_archive,
-    release_site,
     saved,
     sdist,
     tar,
     wheel,
 )
-
-
-@pytest.fixture
-def site(tmp_path):
-    with release_site(tmp_path / "site") as site:
-        yield site
 
 
 def stop_at_the_index(site):

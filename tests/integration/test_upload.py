@@ -8,8 +8,6 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-
 from rig.command import environment
 from rig.index import PASSWORD, USER, identity_token, index_server, write_certificate
 from rig.release import (
@@ -35,12 +33,6 @@ from rig.release import (
 )
 
 FOLDER = VERSIONS + "2.0.0/"
-
-
-@pytest.fixture
-def site(tmp_path):
-    with release_site(tmp_path) as site:
-        yield site
 
 
 def steps_of(plan):
