@@ -6,6 +6,8 @@ if TYPE_CHECKING:
     from pathlib import Path
 
 Blame = Literal["code", "infrastructure", "setup"]
+SKIP_CODE = 125
+"""A user's script exits with this when it cannot judge the code, as for `git bisect run`."""
 
 
 class TfciError(Exception):

@@ -153,3 +153,23 @@ def test_a_dry_run_and_bad_input_write_nothing(bisect, tmp_path):
     assert f"run from {version(1)} to {version(9)}" in bisect("0.9", version(9), code=64).stderr
     assert "does not exist" in bisect(version(1), version(9), script="no.py", code=64).stderr
     assert set(tmp_path.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("status", "failing"),
+    [(502, "night-1.0.dev20260302"), (503, "dep-"), (429, "dep-"), (403, "dep-")],
+)
+def test_an_outage_of_the_index_stops_the_search_and_a_lost_file_is_a_skip(bisect, status, failing):
+    with index_server() as index:
+        make_wheel(index.folder, name="dep", tag=PURE)
+        nightly(index.folder, 1)
+        nightly(index.folder, 2, requires="dep")
+        nightly(index.folder, 3, "answer = 41")
+        pip = {"PIP_NO_INDEX": None, "PIP_INDEX_URL": index.simple_url, "PIP_RETRIES": "1"}
+
+        def search(answer, code):
+            index.fault = lambda call: answer if call.name.startswith(failing) else None
+            return bisect(version(1), version(3), "--json", env=pip, code=code).json
+
+        assert "No version is to blame" in search(status, 77)["failure"]["cause"]
+        assert verdicts(search(404, 78))["02"] == "skip"

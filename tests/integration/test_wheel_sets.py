@@ -97,3 +97,9 @@ def test_a_test_command_gets_its_extras_and_requirements_and_a_failure_keeps_the
     subprocess.run([kept / "bin/python", tmp_path / "check.py", "42"], check=True)
     assert test(42, 0).json["outputs"][0]["evidence"]["checks"]["test"] == "passed"
     assert not kept.exists()
+
+
+@pytest.mark.parametrize(("code", "blame"), [(1, "code"), (125, "setup")])
+def test_a_test_command_can_say_that_it_could_not_judge(verify, tmp_path, code, blame):
+    result = verify(package(tmp_path / "in"), code=73, TFCI_WHL_TEST_COMMAND=f"exit {code}")
+    assert result.json["failure"]["blame"] == blame

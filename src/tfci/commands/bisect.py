@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfci import git
-from tfci.commands.search import SKIP_CODE, Trial, Verdict, find_first_bad
+from tfci.commands.search import Trial, Verdict, find_first_bad
 from tfci.commands.worktree import check_out, envs_for_copy, with_disk_cache_of, worktree
 from tfci.config.load import Config
-from tfci.errors import MachineError, SettingsError, TraceError, UsageError
+from tfci.errors import SKIP_CODE, MachineError, SettingsError, TraceError, UsageError
 from tfci.jobs.any import Request, any_job, script_words
 from tfci.jobs.read_only import load_read_only
 from tfci.jobs.table import job_named

@@ -8,7 +8,6 @@ from tfci.errors import CheckError
 from tfci.runner.session import Session
 
 Verdict = Literal["good", "bad", "skip"]
-SKIP_CODE = 125
 
 
 class Trial(NamedTuple):

@@ -10,19 +10,18 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from tfci.commands.search import SKIP_CODE, Trial, Verdict
+from tfci.commands.search import Trial, Verdict
 from tfci.commands.wheel_bisect.sources import NoWheel, Source
 from tfci.commands.wheel_bisect.venvs import Venvs, differences
 from tfci.commands.wheel_bisect.versions import next_to_try
-from tfci.errors import InspectionError, InstallError, MachineError, TransferError
+from tfci.errors import SKIP_CODE, InspectionError, InstallError, MachineError, TransferError
 from tfci.jobs.any import interpreter_of
 from tfci.machine import time_limit
 from tfci.runner.session import Session
 from tfci.trouble import FULL_DISK, machine_trouble
 from tfci.wheels.install.failures import describe_exit, gist, last_lines
+from tfci.wheels.install.pip import is_outage
 from tfci.wheels.install.venv import Venv
-
-_OUTAGE = re.compile("HTTP error 5|Max retries exceeded|Read timed out")
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Versions:
         except (InstallError, InspectionError, TransferError) as error:
             if error.blame == "setup" or machine_trouble(error.cause):
                 raise MachineError(f"{error.cause} No version is to blame.", error.fix) from None
-            if _OUTAGE.search(error.cause):
+            if is_outage(error.cause):
                 fix = "Check the network and the index, then run again."
                 raise TransferError(f"{error.cause} No version is to blame.", fix) from None
             self._keep_log(logs / "install.log", error.cause.encode(errors="replace"))

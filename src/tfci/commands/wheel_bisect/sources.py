@@ -15,7 +15,7 @@ from tfci.errors import InstallError, TransferError, UsageError
 from tfci.python_versions import parse_python
 from tfci.release.progress import Say
 from tfci.release.targets import DistName, dist_named, wheels_among
-from tfci.wheels.install.failures import gist
+from tfci.wheels.install.failures import last_lines
 from tfci.wheels.install.pip import Pip
 from tfci.wheels.interpreter import Python
 
@@ -63,7 +63,7 @@ class Indexes:
         def download(folder: Path) -> None:
             done = self._pip.download_alone(f"{self._project}==={version}", folder, cancel)
             if done.code:
-                raise InstallError(f"pip cannot download it: {gist(done.plain_output)}")
+                raise InstallError(f"pip cannot download it:\n{last_lines(done.plain_output)}")
 
         if not self._links[version]:
             raise NoWheel

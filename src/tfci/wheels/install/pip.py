@@ -24,7 +24,8 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 """
 _ALWAYS = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _LOUD = {"PIP_QUIET": "0"}
-_OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error [45]|No space left")
+_OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error (?!404|410)[45]")
+_OTHER_INFRASTRUCTURE_FAULT = re.compile("HTTP error 4|No space left")
 # pip says this once it has rejected 13 versions of a package. Proving a conflict can take it hours.
 _LONG_SEARCH = b"This is taking longer than usual"
 _INDEX_OPTIONS = (
@@ -149,9 +150,15 @@ class Pip:
         return self.machine.run(command, cwd=self.cwd, env=env, sink=log, cancel=cancel)
 
 
+def is_outage(output: str) -> bool:
+    """Tell whether the network or a server failed, and not just the request for one file."""
+    return bool(_OUTAGE.search(output))
+
+
 def pip_failure(what: str, finished: Finished) -> InstallError:
+    is_excused = is_outage(finished.output) or _OTHER_INFRASTRUCTURE_FAULT.search(finished.output)
     return InstallError(
         f"pip cannot install {what}:\n{last_lines(finished.output)}",
         "Correct the wheel, or help pip with TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS.",
-        "infrastructure" if _OUTAGE.search(finished.output) else "code",
+        "infrastructure" if is_excused else "code",
     )

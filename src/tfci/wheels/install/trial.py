@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from tfci.errors import ImportTestError, InstallError, MachineError
+from tfci.errors import SKIP_CODE, ImportTestError, InstallError, MachineError
 from tfci.findings import Finding
 from tfci.wheels import rules
 from tfci.wheels.inspection import Inspection
@@ -30,7 +30,6 @@ from tfci.wheels.zip.archive import Archive
 _NUMPY_2_NIGHTLY = "tf-nightly-cpu"
 _LIBRARY_RULES = (rules.BINARY_EXTERNAL_LIBRARY.id, rules.BINARY_MISSING_LIBRARY.id)
 _NO_COMPILER = 127
-_SKIP_CODE = 125
 
 
 @dataclass
@@ -207,7 +206,7 @@ class Trial:
                     f"TFCI_WHL_TEST_COMMAND {describe_exit(finished.code)} on {self._name}:\n"
                     + last_lines(finished.output),
                     "Fix the failure above. TFCI_WHL_TEST_REQUIRES lists what the tests need.",
-                    "setup" if finished.code == _SKIP_CODE else "code",  # As `git bisect run`.
+                    "setup" if finished.code == SKIP_CODE else "code",
                 )
 
     def _check_other_pythons(self) -> None:
