@@ -1,6 +1,5 @@
 """What a stopped, withdrawn or superseded release means for the commands that come after it."""
 
-
 from rig.release import (
     LATEST,
     MACOS,

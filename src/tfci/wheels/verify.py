@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from tfci.wheels.platforms import Platform, platforms_of
 from tfci.wheels.repair.auditwheel import Auditwheel
 from tfci.wheels.repair.command import repair_with
 from tfci.wheels.repair.fast_path import repair_wheel
+from tfci.wheels.rules import Unreadable
 from tfci.wheels.scan import Scan, scan_archive
 from tfci.wheels.size import excess, measure
 from tfci.wheels.stopwatch import Stopwatch
@@ -91,8 +92,9 @@ def verify_wheels(
             stack.enter_context(head_start.running(wheels[0], options.pins, choose))
         for number, source in enumerate(wheels):
             (folder := place.scratch / str(number)).mkdir()
+            keep = unpacked if _may_be_installed(source, here) else None
             with _blaming(source):
-                results.append(_prepare(source, folder, unpacked, here, options, place))
+                results.append(_prepare(source, folder, keep, here, options, place))
         shipped = [result.wheel for result in results]
         wheel_set = WheelSet([*map(Wheel.read, earlier), *shipped], place.machine, here)
         choices = [_choose_python(wheel, wheel_set, options) for wheel in shipped]
@@ -130,7 +132,7 @@ def _blaming(wheel: Path) -> Iterator[None]:
 def _prepare(
     wheel: Path,
     folder: Path,
-    keep: Unpacked,
+    keep: Unpacked | None,
     here: Platform,
     options: VerifyOptions,
     place: Workplace,
@@ -155,6 +157,12 @@ def _prepare(
     return Verified(wheel, shipped, digest.result(), inspection, findings, checks)
 
 
+def _may_be_installed(wheel: Path, here: Platform) -> bool:
+    with suppress(Unreadable):  # Inspection reports it.
+        return runs_on(parse_name(wheel.name), here)
+    return False
+
+
 def _can_repair(wheel: Path, here: Platform, options: VerifyOptions) -> bool:
     """Tell whether the wheel is for this machine, or cross-compiled for the repair's platform."""
     name = parse_name(wheel.name)
@@ -172,7 +180,7 @@ def _is_pure(wheel: Path, here: Platform) -> bool:
 
 
 def _repair(
-    wheel: Path, folder: Path, keep: Unpacked, options: VerifyOptions, place: Workplace
+    wheel: Path, folder: Path, keep: Unpacked | None, options: VerifyOptions, place: Workplace
 ) -> tuple[Path, Scan | None]:
     machine, out_dir = place.machine, folder / "repaired"
     if command := options.repair_command:
