@@ -26,6 +26,7 @@ from unittest import mock
 
 from benchmarks.measure import table, timed
 from rig import auditwheels, elf
+from rig.command import wait_until
 from rig.wheels import LINUX, make_wheel, record_row, wheel_files
 from tfci.files import sha256
 
@@ -45,6 +46,7 @@ SYSTEMS = {
     "windows": ["win_amd64"],
 }
 PLAT = "manylinux_2_27_x86_64"
+RUNS = 5
 COMPARISON = [
     "Wheel",
     "auditwheel",
@@ -108,25 +110,26 @@ def retagged(cache, requirement):
     return copy, re.search(r"manylinux(_2_\d+|2014)_x86_64", wheel.name)[0]
 
 
-def compare_repair(label, wheel, plat, version, *arguments, refused=False, runs=1):
-    """Measure one row of COMPARISON. With several runs, each side's fastest counts."""
+def median(timings):
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
+
+
+def compare_repair(label, wheel, plat, version, *arguments, refused=False, peer_runs=1):
+    """Measure one row of COMPARISON. Each side's median counts."""
     python = auditwheels.python_of(version)
     with tempfile.TemporaryDirectory() as folder:
         theirs, ours = Path(folder, "theirs"), Path(folder, "ours")
         shared = ["repair", wheel, "--plat", plat, *arguments, "--wheel-dir"]
-        commands = (
-            [python, "-m", "auditwheel", *shared, theirs],
-            [TFCI, *shared, ours, "--auditwheel-python", python],
+        peer = median(
+            [timed([python, "-m", "auditwheel", *shared, theirs]) for _ in range(peer_runs)]
         )
-        peer, tfci = (
-            min((timed(argv) for _ in range(runs)), key=lambda timing: timing.seconds)
-            for argv in commands
-        )
+        runs, results = [], set()
+        for _ in range(RUNS):
+            runs.append(timed([TFCI, *shared, ours, "--auditwheel-python", python]))
+            results.add(tuple(map(sha256, ours.glob("*"))))
+        tfci = median(runs)
         problems = in_subprocess(auditwheels.differences, ours, theirs, version)
-        first = list(map(sha256, ours.glob("*")))
-        timed(commands[1])
-        if first != list(map(sha256, ours.glob("*"))):
-            problems.append("a rerun gave other bytes")
+        problems += ["a rerun gave other bytes"] * (len(results) > 1)
     problems += [side.output[-200:] for side in (peer, tfci) if bool(side.code) != refused]
     return [
         label,
@@ -228,7 +231,7 @@ def small(cache, scratch, _):
         "one small graft": make_wheel(scratch / "b", {"pkg/_extra.so": needing_a_graft(scratch)}),
     }
     rows = [
-        compare_repair(label, wheel, PLAT, version, runs=5)
+        compare_repair(label, wheel, PLAT, version, peer_runs=RUNS)
         for label, wheel in wheels.items()
         for version in auditwheels.VERSIONS
     ]
@@ -250,6 +253,8 @@ def verify(cache, scratch, checkout):
     script.write_text((checkout / "ci/official/utilities" / script.name).read_text())  # LF only
 
     def timed_in(name, argv, **variables):
+        # tfci deletes its venv after it exits, which must not slow the next run.
+        wait_until(lambda: not any(checkout.glob(".tfci/venvs/trash-*")), "the deletion")
         (scratch / name).mkdir()
         shutil.copy(wheel, scratch / name)
         os.sync()
@@ -265,9 +270,9 @@ def verify(cache, scratch, checkout):
         argv = [TFCI, "verify", scratch / name / wheel.name, "-C", checkout]
         return timed_in(name, [*argv, "-e", "py311,linux_x86,no_docker"])
 
-    runs = sorted((tfci_in(f"tfci-{n}") for n in range(5)), key=lambda timing: timing.seconds)
+    runs = [tfci_in(f"tfci-{n}") for n in range(RUNS)]
     print("tfci's runs, in seconds:", *(f"{timing.seconds:.1f}" for timing in runs), "\n")
-    tfci = runs[2]
+    tfci = median(runs)
     switches = ("AUDIT", "SIZE_LIMIT", "IMPORT_TEST")
     rows = []
     for version in auditwheels.VERSIONS:
@@ -283,6 +288,23 @@ def verify(cache, scratch, checkout):
         problems = [side.output[-200:] for side in (peer, tfci) if side.code]
         rows.append([TENSORFLOW_CPU, version, *figures(peer, tfci), verdict(problems, "passed")])
     table(COMPARISON, rows)
+
+
+def inspect(cache, scratch, _):
+    old, new = (published(cache, name) for name in (PATCHED_TENSORFLOW, TENSORFLOW_CPU))
+    commands = {
+        f"`inspect` {PATCHED_TENSORFLOW}": ["inspect", old],
+        f"`inspect` {TENSORFLOW_CPU}": ["inspect", new],
+        "`diff` of the two": ["diff", old, new],
+    }
+    rounds = [[timed([TFCI, *argv]) for argv in commands.values()] for _ in range(RUNS)]
+    timings = [median(runs) for runs in zip(*rounds, strict=True)]
+    one_inspection = (timings[0].seconds + timings[1].seconds) / 2
+    rows = [
+        [label, f"{t.seconds:.2f}", f"{t.seconds / one_inspection:.2f}", f"{t.peak_mib:.0f}"]
+        for label, t in zip(commands, timings, strict=True)
+    ]
+    table(["Command", "s", "Inspections", "MiB"], rows)
 
 
 def write_many_members(folder, count):
@@ -389,8 +411,8 @@ def c_library(cache, scratch, _):
 SECTIONS = {
     section.__name__.replace("_", "-"): section
     for section in (
-        repair, refusal, graft, patched_tensorflow, patched_others, small, verify, scale,
-        false_errors, c_library,
+        repair, refusal, graft, patched_tensorflow, patched_others, small, verify, inspect,
+        scale, false_errors, c_library,
     )
 }  # fmt: skip
 
