@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -77,19 +77,28 @@ def verify_wheels(
 
     `earlier` holds the wheels of the same build that have passed already.
     """
-    here, results, unpacked = platform_of(place.machine), [], Unpacked(place.scratch)
-    with ExitStack() as stack:
-        installer = stack.enter_context(
-            open_installer(
-                place.venvs, place.machine, place.log, options.pip_args, place.cwd,
-                unpacked=unpacked, wait_for_removal=place.wait_for_removal,
-            )
-        )  # fmt: skip
-        head_start = HeadStart(installer)
-        # Where the set has other projects, pip must wait for their results.
-        if len({path.name.partition("-")[0] for path in (*wheels, *earlier)}) == 1:
-            choose = partial(_python_if_alone, here=here, options=options, machine=place.machine)
-            stack.enter_context(head_start.running(wheels[0], options.pins, choose))
+    here, unpacked = platform_of(place.machine), Unpacked(place.scratch)
+    projects = {path.name.partition("-")[0] for path in (*wheels, *earlier)}
+
+    def python_for_head_start(wheel: Wheel) -> Python | None:
+        if len(projects) > 1:
+            return None  # It may need a sibling, and pip would fetch the published one.
+        choice = _choose_python(wheel, WheelSet([wheel], place.machine, here), options)
+        return choice if isinstance(choice, Python) else None
+
+    with (
+        open_installer(
+            place.venvs,
+            place.machine,
+            place.log,
+            options.pip_args,
+            place.cwd,
+            unpacked=unpacked,
+            wait_for_removal=place.wait_for_removal,
+        ) as installer,
+        HeadStart(installer, wheels[0], options.pins, python_for_head_start) as head_start,
+    ):
+        results = []
         for number, source in enumerate(wheels):
             (folder := place.scratch / str(number)).mkdir()
             keep = unpacked if _may_be_installed(source, here) else None
@@ -109,7 +118,8 @@ def verify_wheels(
                 else:
                     result.not_installed = choice
                     if "repair" in result.checks.passed:
-                        # Inspection took its hashes from the repair, and not from the file.
+                        # Read it back, as an installer would have. Inspection took the members'
+                        # hashes from the repair, and not from the file.
                         scan_archive(archive)
     return results
 
@@ -218,10 +228,3 @@ def _choose_python(wheel: Wheel, wheel_set: WheelSet, options: VerifyOptions) ->
     if project := wheel_set.lacking_sibling(wheel, python):
         return f"it needs {project}, which this set has only for another platform or Python"
     return python
-
-
-def _python_if_alone(
-    wheel: Wheel, here: Platform, options: VerifyOptions, machine: Machine
-) -> Python | None:
-    choice = _choose_python(wheel, WheelSet([wheel], machine, here), options)
-    return choice if isinstance(choice, Python) else None

@@ -5,18 +5,17 @@ from the input's metadata. If the repair changes that, they are fetched again.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Self
 
 from packaging.metadata import RawMetadata
 
 from tfci.wheels.install.installer import Fetched, Installer
 from tfci.wheels.interpreter import Python
-from tfci.wheels.threads import thread_pool
 from tfci.wheels.wheel_set import Wheel
 from tfci.wheels.zip.archive import open_archive
 
@@ -25,22 +24,25 @@ _WRONG_TAG = b"is not a supported wheel"
 
 
 class HeadStart:
-    def __init__(self, installer: Installer) -> None:
+    """Fetches what `source` and `more` need in the background, until its `with` block ends."""
+
+    def __init__(
+        self, installer: Installer, source: Path, more: Sequence[str], choose: ChoosePython
+    ) -> None:
         self._installer, self._cancel = installer, threading.Event()
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
-        self._work: Future[Fetched | None] | None = None
         self._assumed: tuple[RawMetadata, Python] | None = None
+        self._is_taken = False
+        self._pool = ThreadPoolExecutor(1)
+        self._work = self._pool.submit(self._fetch, source, more, choose)
+        self._work.add_done_callback(lambda _: self._output.put(None))
 
-    @contextmanager
-    def running(self, source: Path, more: Sequence[str], choose: ChoosePython) -> Iterator[None]:
-        """Fetch what `source` and `more` need in the background, until the block ends."""
-        with thread_pool(1) as pool:
-            self._work = pool.submit(self._fetch, source, more, choose)
-            self._work.add_done_callback(lambda _: self._output.put(None))
-            try:
-                yield
-            finally:
-                self._cancel.set()
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cancel.set()
+        self._pool.shutdown()
 
     def _fetch(self, source: Path, more: Sequence[str], choose: ChoosePython) -> Fetched | None:
         with open_archive(source) as archive:
@@ -52,13 +54,13 @@ class HeadStart:
 
     def take(self, wheel: Wheel, python: Python) -> Fetched | None:
         """Show pip's output to its end, and return what it fetched, if that suits this wheel."""
-        work, self._work = self._work, None
-        if not work:
+        if self._is_taken:
             return None
+        self._is_taken = True
         for lines in chain(iter(self._output.get, None), [b""]):
             # The repair may also have replaced a tag that pip refuses.
             if self._assumed != (wheel.metadata, python) or _WRONG_TAG in lines:
                 self._cancel.set()
                 return None
             self._installer.log(lines)
-        return work.result()
+        return self._work.result()
