@@ -141,6 +141,26 @@ def test_a_namespace_package_must_import_something(verify, tmp_path):
         assert "error import-nothing" in findings_of(verify(broken, code=73))[broken.name]
 
 
+def test_a_second_top_level_package_may_need_an_extra_and_nothing_else(verify, tmp_path):
+    def beside(code):
+        about = {"metadata": "Provides-Extra: draw\n", "requires": ["plotter; extra == 'draw'"]}
+        return package(tmp_path / "in", files={"_driver/__init__.py": code}, **about)
+
+    assert "only the extra draw" in findings_of(verify(beside("import plotter")))["plotter"]
+    for code in ("import undeclared", "1 / 0"):
+        assert "error import-top-level" in findings_of(verify(beside(code), code=73))["_driver"]
+
+
+def test_a_warning_of_the_compiler_does_not_reach_the_import(verify, tmp_path):
+    # The source is written on import, so that no other process can have compiled it.
+    code = """import pathlib, warnings
+pathlib.Path(__path__[0], "late.py").write_text("x = 1; x is 1")
+warnings.simplefilter("error")
+from . import late
+"""
+    assert "SyntaxWarning" not in verify(package(tmp_path / "in", code)).output
+
+
 def test_a_floor_that_is_too_low_is_named(verify, tmp_path):
     links = tmp_path / "links"
     for name in ("old", "fine"):

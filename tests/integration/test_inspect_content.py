@@ -59,6 +59,11 @@ def commands(line):
     return wheel({f"{DIST_INFO}/entry_points.txt": f"# A note\n[console_scripts]\n{line}\n"})
 
 
+def script(content, mode=0o100644, tag=LINUX):
+    name = "pkg-1.0.data/scripts/tool"
+    return one(content, tag, name) | {"zip_options": {"modes": {name: mode}}}
+
+
 def retagged(binary, faulty, sound, **options):
     return one(binary, faulty, **options), one(binary, sound, **options)
 
@@ -156,7 +161,7 @@ TWINS = {
         for folder in ("platlib", "data/lib")
     ),
     "binary-missing-library: a command": tuple(
-        one(elf.compile_c("int _start() {}", "-nostdlib", links=links, shared=False), name="pkg-1.0.data/scripts/run")
+        script(elf.compile_c("int _start() {}", "-nostdlib", links=links, shared=False), 0o100755)
         for links in ((LIBX,), ())
     ),
     "binary-missing-library: no dependency on the path": (
@@ -231,6 +236,10 @@ TWINS = {
     "install-windows-name: a folder": retagged("", "py3-none-any", LINUX, name="pkg/a:b/c"),
     "install-long-path: length": (one("", WINDOWS, "a" * 150), one("", WINDOWS, "a" * 149)),
     "install-long-path: system": retagged("", WINDOWS, LINUX, name="a" * 150),
+    "install-script-mode: a script": (script("#!python\n"), script("#!python\n", 0o100755)),
+    "install-script-mode: no file type": (script("#!/bin/sh\n", 0o755), script("@echo off\n")),
+    "install-script-mode: a binary": (script(LIBX), script(LIBX, 0o100700)),
+    "install-script-mode: system": (script("#!python\n"), script("#!python\n", tag=WINDOWS)),
     "install-nothing": (wheel({INIT: None}), wheel({INIT: None}, requires=["other"])),
     "header-include: not shipped": changed(wheel({HEADER: '#include "x/b.h"'}), {"pkg/include/x/b.h": ""}),
     "header-include: under a guard": tuple(

@@ -9,6 +9,7 @@ import pytest
 
 from rig import auditwheels, elf
 from rig.command import environment
+from rig.index import index_server
 from rig.verifying import (
     LOADS_LIBRARY,
     NATIVE,
@@ -160,6 +161,29 @@ def test_pip_installs_by_itself_with_an_argument_that_only_its_install_has(verif
     wheel = package(tmp_path / "in", "import dep", requires=["dep"])
     output = verify(wheel, pip_args="--force-reinstall").output
     assert output.index("so pip installs") < output.index("got dep")
+
+
+@pytest.mark.parametrize(
+    ("status", "login", "blame"),
+    [
+        (503, "", "infrastructure"),
+        (401, "", "setup"),
+        (401, "me:hunter2@", "setup"),
+        (404, "", "code"),
+    ],
+)
+def test_a_page_that_the_index_does_not_give_is_not_blamed_on_the_wheel(
+    verify, tmp_path, status, login, blame
+):
+    wheel = package(tmp_path / "in", requires=["dep>=1"])
+    with index_server() as index:
+        index.fault = lambda call: status
+        url = index.simple_url.replace("://", f"://{login}")
+        result = verify(
+            wheel, code=73, pip_args=f"--retries 0 -i {url}", PIP_NO_INDEX=None, PIP_RETRIES="0"
+        )
+    assert result.json["failure"]["blame"] == blame
+    assert "hunter2" not in result.output
 
 
 def test_a_dependency_that_only_uv_would_accept_fails(verify, tmp_path):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from rig import elf
-from rig.verifying import NATIVE, REPAIR, large_library, native, package, run_verify
+from rig.verifying import LOADS_LIBRARY, NATIVE, REPAIR, large_library, native, package, run_verify
 
 # It runs in the venv, and compares every installed file with the wheel that ships.
 COMPARE = """
@@ -36,9 +36,10 @@ def test_large_binaries_are_installed_as_they_ship(tmp_path, repair):
         "pkg-1.0.data/scripts/tool": large_library("tool"),
     }
     package(tmp_path / "links", name="helper")
+    modes = {"modes": {"pkg-1.0.data/scripts/tool": 0o100755}}
     output = run_verify(
         tmp_path,
-        package(tmp_path / "in", files=files, tag=NATIVE),
+        package(tmp_path / "in", files=files, tag=NATIVE, zip_options=modes),
         TFCI_WHL_AUDIT_LIBRARY_PATH=tmp_path,
         TFCI_WHL_TEST_COMMAND=f"python {tmp_path}/compare.py {{wheel}}",
         TFCI_WHL_TEST_REQUIRES="helper",  # So this is the second venv to use the binaries.
@@ -83,35 +84,89 @@ def test_dependencies_follow_the_metadata_that_a_repair_command_wrote(tmp_path):
     assert "old-1.0" not in output
 
 
-def test_pip_need_not_accept_the_tag_that_the_repair_replaced(tmp_path):
-    native(tmp_path / "made")
-    wheel = package(tmp_path / "in", tag=f"py3-none-manylinux_2_999_{elf.MACHINE}")
-    command = f"cp {tmp_path}/made/*.whl {{dest_dir}}"
-    result = run_verify(tmp_path, wheel, TFCI_WHL_REPAIR_COMMAND=command)
+def test_pip_need_not_accept_the_tag_of_the_input(tmp_path):
+    files = {"pkg/libpkg.so": elf.library("libpkg.so")}
+    tag = f"py3-none-manylinux_2_999_{elf.MACHINE}"
+    result = run_verify(tmp_path, package(tmp_path / "in", LOADS_LIBRARY, files, tag=tag), **REPAIR)
     assert "answer 42" in result.output
     assert "not a supported wheel" not in result.output
 
 
 def test_a_failed_inspection_stops_pip_where_it_waits_for_the_index(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        wheel = native(tmp_path / "in", requires=["dep"], after_record={"pkg/unlisted.py": ""})
-        # The repair ends only when pip has connected.
-        wait = f"""while ! grep -q ':{silent.getsockname()[1]:04X} 01' /proc/net/tcp
-            do sleep 0.05; done; cp {{wheel}} {{dest_dir}}"""
-        index = f"--timeout 600 --index-url http://127.0.0.1:{silent.getsockname()[1]}"
-        run_verify(
-            tmp_path,
-            wheel,
-            code=71,
-            pip_args=index,
-            TFCI_WHL_REPAIR_COMMAND=wait,
-            PIP_NO_INDEX=None,
+        port = silent.getsockname()[1]
+        # auditwheel's Python holds up the repair until pip has connected.
+        (tmp_path / "sitecustomize.py").write_text(
+            f"""import sys, time
+while "repair" in sys.orig_argv and ":{port:04X} 01" not in open("/proc/net/tcp").read():
+    time.sleep(0.05)
+"""
         )
+        wheel = native(tmp_path / "in", requires=["dep"], after_record={"PKG/__init__.py": ""})
+        index = f"--timeout 600 --index-url http://127.0.0.1:{port}"
+        variables = {"PIP_NO_INDEX": None, "PYTHONPATH": tmp_path, **REPAIR}
+        run_verify(tmp_path, wheel, code=71, pip_args=index, **variables)
         connection, _ = silent.accept()
         with connection:
             connection.settimeout(10)
             request = b"".join(iter(lambda: connection.recv(4096), b""))
     assert request.startswith(b"GET /dep/")
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("pkg-1.0.data/scripts/tool", 0o100644), ("pkg/tool", 0o755)]
+)
+def test_what_pip_leaves_without_execute_permission_cannot_run(tmp_path, name, mode):
+    def verify(mode, code):
+        modes = {"modes": {name: mode}}
+        wheel = package(tmp_path / "in", files={name: "#!/bin/sh\n"}, zip_options=modes)
+        command = '"$(find "$VIRTUAL_ENV" -name tool)"'
+        return run_verify(tmp_path, wheel, code=code, TFCI_WHL_TEST_COMMAND=command).output
+
+    assert "Permission denied" in verify(mode, 73)
+    assert "so pip installs" not in verify(0o100755, 0)
+
+
+def test_a_dependency_does_not_overwrite_the_wheels_own_file(tmp_path):
+    package(tmp_path / "links", name="dep", files={"pkg/__init__.py": ""})
+    result = run_verify(tmp_path, package(tmp_path / "in", "1 / 0", requires=["dep"]), code=73)
+    assert "Two files are installed as pkg/__init__.py, so pip installs" in result.output
+    assert "ZeroDivisionError" in result.output
+    same = package(tmp_path / "in", "", requires=["dep"])
+    assert "so pip installs" not in run_verify(tmp_path, same).output
+
+
+def test_of_two_members_with_one_path_the_one_that_pip_leaves_is_loaded(tmp_path):
+    files = {
+        "pkg/libpkg.so": large_library("libpkg.so"),
+        "pkg-1.0.data/platlib/pkg/libpkg.so": elf.library(
+            "libpkg.so", source="answer() { return 7; }"
+        ),
+    }
+    wheel = package(tmp_path / "in", LOADS_LIBRARY, files, tag=NATIVE)
+    assert "answer 7" in run_verify(tmp_path, wheel).output
+
+
+def test_two_copies_of_a_library_load_as_two(tmp_path):
+    counter = elf.library("libx.so", source="static int n; int count(void) { return ++n; }")
+    files = {"pkg/libx.so": counter, "pkg/libx.so.1": counter}
+    code = """import ctypes
+print("counted", [ctypes.CDLL(f"{__path__[0]}/libx.so{end}").count() for end in ("", ".1")])
+"""
+    assert (
+        "counted [1, 1]"
+        in run_verify(tmp_path, package(tmp_path / "in", code, files, tag=NATIVE)).output
+    )
+
+
+@pytest.mark.parametrize("library", [elf.library, large_library])
+def test_what_a_test_writes_to_its_venv_does_not_reach_the_next(tmp_path, library):
+    (tmp_path / "other.so").write_bytes(elf.library("libpkg.so", source="answer() { return 7; }"))
+    files = {"pkg/libpkg.so": library("libpkg.so")}
+    wheels = [package(tmp_path / "in", LOADS_LIBRARY, files, tag=NATIVE, version=v) for v in "12"]
+    command = f'cat {tmp_path}/other.so >"$(find "$VIRTUAL_ENV" -name libpkg.so)"'
+    output = run_verify(tmp_path, *wheels, TFCI_WHL_TEST_COMMAND=command).output
+    assert output.count("answer 42") == 2
 
 
 @pytest.mark.skipif(os.cpu_count() == 1, reason="Only spare cores compile.")

@@ -1,6 +1,7 @@
 """Where a wheel's members are installed, and which of them are modules."""
 
 import re
+import stat
 
 from tfci.wheels.binaries.binary import Binary
 
@@ -27,6 +28,15 @@ def installed_path(member: str) -> str:
 def site_path(member: str) -> str:
     """Return the path from site-packages, or from the root for what is installed elsewhere."""
     return installed_path(member).removeprefix(f"{SITE_PACKAGES}/")
+
+
+def is_script(member: str) -> bool:
+    return bool(re.match(r"[^/]*\.data/scripts/", member))
+
+
+def is_executable(mode: int) -> bool:
+    """Tell whether pip makes a member with this mode executable."""
+    return stat.S_ISREG(mode) and bool(mode & 0o111)
 
 
 def has_extension_suffix(member: str) -> bool:

@@ -216,6 +216,12 @@ INSTALL_LONG_PATH = Rule(
     "Shorten the path, or leave the file out. By default, Windows limits a path to 259 characters.",
     "warning",
 )
+INSTALL_SCRIPT_MODE = Rule(
+    "install-script-mode",
+    "A program in `.data/scripts` has no execute permission, and pip does not add it.",
+    "Run `chmod +x` on it before it is packed, or declare it as a console script.",
+    "warning",
+)
 INSTALL_NOTHING = Rule(
     "install-nothing",
     "The wheel has nothing outside `.dist-info`, and no dependencies.",
@@ -241,6 +247,11 @@ IMPORT_NOTHING = Rule(
     "import-nothing",
     "A wheel with no top-level package has modules, and none of them imports.",
     "Declare the dependencies that they need, and fix their errors.",
+)
+IMPORT_TOP_LEVEL = Rule(
+    "import-top-level",
+    "A second top-level module does not import, and no extra has what it lacks.",
+    "Fix the module, declare its dependency, or leave it out.",
 )
 IMPORT_DEPENDENCY = Rule(
     "import-dependency",

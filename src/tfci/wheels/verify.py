@@ -77,12 +77,15 @@ def verify_wheels(
 
     `earlier` holds the wheels of the same build that have passed already.
     """
-    here, unpacked = platform_of(place.machine), Unpacked(place.scratch)
+    here, unpacked = platform_of(place.machine), Unpacked(place.scratch / "unpacked")
+    unpacked.folder.mkdir()
     projects = {path.name.partition("-")[0] for path in (*wheels, *earlier)}
 
     def python_for_head_start(wheel: Wheel) -> Python | None:
         if len(projects) > 1:
             return None  # It may need a sibling, and pip would fetch the published one.
+        if options.repair_command:
+            return None  # The command may change the requirements, or build what they name.
         choice = _choose_python(wheel, WheelSet([wheel], place.machine, here), options)
         return choice if isinstance(choice, Python) else None
 

@@ -16,7 +16,7 @@ from tfci.python_versions import parse_python
 from tfci.release.progress import Say
 from tfci.release.targets import DistName, dist_named, wheels_among
 from tfci.wheels.install.failures import last_lines
-from tfci.wheels.install.pip import Pip
+from tfci.wheels.install.pip import Pip, unfetched_page
 from tfci.wheels.interpreter import Python
 
 _WHEEL_LINK = re.compile(
@@ -56,8 +56,8 @@ class Indexes:
             if wheel and wheel.project == canonicalize_name(project):
                 self._links.setdefault(wheel.version, []).extend([link] * (verdict == "Found"))
         self.versions = sorted(self._links)
-        if not self.versions and (failure := re.search(r"Could not fetch URL (?!.*: 404 ).*", log)):
-            raise TransferError(failure[0], "Check the network, and pip's index and login.")
+        if not self.versions and (failure := unfetched_page(log)):
+            raise TransferError(failure, "Check the network, and pip's index and login.")
 
     def fetch(self, version: Version, cancel: threading.Event) -> Path:
         def download(folder: Path) -> None:

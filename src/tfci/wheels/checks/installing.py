@@ -10,9 +10,10 @@ from packaging.tags import Tag
 
 from tfci.findings import Finding
 from tfci.wheels import rules
+from tfci.wheels.binaries.reader import format_of
 from tfci.wheels.checks.causes import by_cause
 from tfci.wheels.entry_points import EntryPoint
-from tfci.wheels.layout import SCHEMES, site_path
+from tfci.wheels.layout import SCHEMES, is_executable, is_script, site_path
 from tfci.wheels.zip.archive import Archive
 
 _SCRIPT_NAME = re.compile(r"(?!\.\.?$)[^/\\]+")
@@ -51,6 +52,16 @@ def check_paths(archive: Archive, tags: Collection[Tag]) -> Iterator[Finding]:
     yield from by_cause(rules.INSTALL_SCHEME, unknown, "is not a folder that installers know")
     if any(tag.platform == "any" or tag.platform.startswith("win") for tag in tags):
         yield from _check_windows_paths(archive)
+    if not all(tag.platform.startswith("win") for tag in tags):
+        yield from _check_script_modes(archive)
+
+
+def _check_script_modes(archive: Archive) -> Iterator[Finding]:
+    for name, member in archive.files.items():
+        if is_script(name) and not is_executable(member.mode):
+            start = next(archive.unpacked(member), b"")
+            if start.startswith(b"#!") or format_of(start) in ("ELF", "Mach-O"):
+                yield rules.INSTALL_SCRIPT_MODE.broken(name, "cannot be run after `pip install`")
 
 
 def _check_windows_paths(archive: Archive) -> Iterator[Finding]:

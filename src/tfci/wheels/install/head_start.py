@@ -1,7 +1,7 @@
 """Fetching a wheel's dependencies while it is being repaired and inspected.
 
 pip waits on the network or uses one core, and so does much of the repair. The dependencies come
-from the input's metadata. If the repair changes that, they are fetched again.
+from the input's metadata, which auditwheel does not change.
 """
 
 import threading
@@ -58,7 +58,7 @@ class HeadStart:
             return None
         self._is_taken = True
         for lines in chain(iter(self._output.get, None), [b""]):
-            # The repair may also have replaced a tag that pip refuses.
+            # pip may refuse the tag of the input, and accept one that the repair added.
             if self._assumed != (wheel.metadata, python) or _WRONG_TAG in lines:
                 self._cancel.set()
                 return None

@@ -125,6 +125,8 @@ class FailureSorter:
             names = {number.value: number.name for number in signal.Signals}
             return rules.IMPORT_CRASH, f"crashed with {names.get(failure.signal, failure.signal)}"
         is_extension = not self.modules.extensions.isdisjoint(failure.extensions)
+        if module in self.modules.companions and not (package and self._extra_with(package)):
+            return rules.IMPORT_TOP_LEVEL, text
         if is_extension and "partially initialized module" in failure.text:
             # The binary did load. It imports the module through which it is meant to be imported.
             return None if module in self.modules.extensions else (rules.IMPORT_FAILED, text)

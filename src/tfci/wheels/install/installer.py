@@ -5,10 +5,13 @@
         finished = venv.run([venv.python, script], log)
 
 pip chooses and downloads the wheels, so its configuration holds and its verdict is the one that
-users get. uv only unpacks them.
+users get. uv only unpacks them, and only where it leaves the same files as pip.
 """
 
+import os
+import shutil
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -18,10 +21,11 @@ from tempfile import TemporaryDirectory, mkdtemp
 from tfci.errors import InstallError
 from tfci.machine import Argv, Finished, Machine, Sink
 from tfci.wheels.install.failures import last_lines
-from tfci.wheels.install.pip import Pip, pip_failure
+from tfci.wheels.install.pip import Pip
 from tfci.wheels.install.removal import discard
 from tfci.wheels.install.slim import HollowWheel, hollow_copy, metadata_copy
 from tfci.wheels.install.uv import Uv
+from tfci.wheels.install.uv_limits import reasons_for_pip
 from tfci.wheels.install.venv import Venv
 from tfci.wheels.interpreter import Python
 from tfci.wheels.threads import thread_pool
@@ -52,6 +56,7 @@ class Installer:
         self._uv = Uv(self.folder, self.machine)
         self._pips: dict[Python, Pip] = {}
         self._hollow_wheels: dict[Path, HollowWheel] = {}
+        self._last_install_ns = 0
 
     def pip(self, python: Python) -> Pip:
         return self._pips.setdefault(python, Pip(python, self.machine, self.pip_args, self.pip_cwd))
@@ -73,23 +78,33 @@ class Installer:
         Raise InstallError if pip cannot install them.
         """
         log, what = None if quiet else self.log, Path(requirements[0]).name
-        venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
+        pip, venv = (
+            self.pip(python),
+            Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine),
+        )
         self._create(venv, python)
-        with thread_pool(1) as pool:
-            unpacking = pool.submit(lambda: not wheel or self._unpack_own(venv, wheel))
+        with self._unedited_caches(), thread_pool(1) as pool:
+            hollow = wheel and self._hollow_copy(wheel)
+            unpacking = pool.submit(lambda: not hollow or self._unpack_own(venv, hollow))
             fetched = prefetched() or self.fetch(
                 python, requirements, wheel, log, is_probe=is_probe
             )
-            if fetched.pip and fetched.pip.code:
-                raise pip_failure(what, fetched.pip)
-            if fetched.pip and unpacking.result() and self._uv.unpack(venv.python, fetched.wheels):
+            if not fetched.pip:
+                why_pip = "A setting is only for `pip install`"
+            elif fetched.pip.code:
+                raise pip.failure(what, fetched.pip)
+            else:
+                own, linked = (
+                    wheel.files.values() if wheel else (),
+                    hollow.contents if hollow else (),
+                )
+                why_pip = next(reasons_for_pip(own, linked, fetched.wheels), "")
+            if not why_pip and unpacking.result() and self._uv.unpack(venv.python, fetched.wheels):
                 return venv
-        self.log(b"uv failed" if fetched.pip else b"A setting is only for `pip install`")
-        self.log(b", so pip installs, which is slower\n")
+        self.log(f"{why_pip or 'uv failed'}, so pip installs, which is slower\n".encode())
         self._create(venv, python)
-        finished = self.pip(python).install(requirements, venv.python, log, is_probe=is_probe)
-        if finished.code:
-            raise pip_failure(what, finished)
+        if (finished := pip.install(requirements, venv.python, log, is_probe=is_probe)).code:
+            raise pip.failure(what, finished)
         return venv
 
     def fetch(
@@ -106,7 +121,8 @@ class Installer:
         with TemporaryDirectory(dir=self.folder) as scratch:
             downloads, (first, *more) = Path(scratch, "downloads"), requirements
             if wheel:  # pip reads only the metadata, but would also hash and copy the rest.
-                first = first.replace(str(wheel.path), str(metadata_copy(wheel, Path(scratch))))
+                (folder := Path(scratch, "metadata-only")).mkdir()
+                first = first.replace(str(wheel.path), str(metadata_copy(wheel, folder)))
             finished = self.pip(python).download(
                 [first, *more], downloads, log, is_probe=is_probe, cancel=cancel
             )
@@ -137,14 +153,31 @@ class Installer:
             wheel.rename(stored)
         return stored
 
-    def _unpack_own(self, venv: Venv, wheel: Archive) -> bool:
-        """Unpack the wheel under test, linking the binaries that are already unpacked."""
+    @contextmanager
+    def _unedited_caches(self) -> Iterator[None]:
+        """Empty the caches first, if a test has written to one through a link in its venv."""
+        caches = [self._uv.cache, *([self.unpacked.folder] if self.unpacked else [])]
+        files = (Path(at, name) for c in caches for at, _, names in os.walk(c) for name in names)
+        if self._last_install_ns and any(
+            file.lstat().st_mtime_ns > self._last_install_ns for file in files
+        ):
+            for cache in filter(Path.exists, caches):
+                shutil.rmtree(cache)
+            self._hollow_wheels.clear()
+        try:
+            yield
+        finally:
+            self._last_install_ns = time.time_ns()
+
+    def _hollow_copy(self, wheel: Archive) -> HollowWheel:
         if not self.unpacked:
-            return self._uv.unpack(venv.python, [wheel.path])
+            return HollowWheel(wheel.path, {})
         if wheel.path not in self._hollow_wheels:
             folder = Path(mkdtemp(dir=self.folder))
             self._hollow_wheels[wheel.path] = hollow_copy(wheel, self.unpacked, folder)
-        hollow = self._hollow_wheels[wheel.path]
+        return self._hollow_wheels[wheel.path]
+
+    def _unpack_own(self, venv: Venv, hollow: HollowWheel) -> bool:
         return self._uv.unpack(venv.python, [hollow.path]) and hollow.fill(venv.site_packages)
 
 

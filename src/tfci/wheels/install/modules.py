@@ -5,8 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 
+from packaging.utils import canonicalize_name
+
 from tfci.wheels import limits
 from tfci.wheels.binaries.binary import Binary
+from tfci.wheels.checks.metadata import parse_name
 from tfci.wheels.entry_points import read_entry_points
 from tfci.wheels.interpreter import Python
 from tfci.wheels.layout import ABI_SUFFIX, has_extension_suffix, site_path
@@ -32,7 +35,9 @@ _MODULE_FILE = re.compile(r"(\w+)(\.pyc?|(\.[\w-]+)?\.so)")
 @dataclass(frozen=True)
 class Modules:
     required: list[str]
-    """Those whose failure is an error: the top-level ones, and TensorFlow's API packages."""
+    """Those whose failure ends the test: the top-level ones, and TensorFlow's API packages."""
+    companions: list[str]
+    """The top-level modules beside one that has the project's name. They are among `others`."""
     others: list[str]
     """The other public modules, the extensions and the commands' modules, after their packages."""
     extensions: set[str]
@@ -72,17 +77,21 @@ def find_modules(archive: Archive, binaries: Mapping[str, Binary], python: Pytho
     libraries = set(filter(is_library_code, outermost))
     public = {name for name in sources if is_public_module(name, archive.path.name)}
     required = sorted(libraries or (set() if public else outermost - {"__main__"}))
-    commands = _modules_of_commands(archive)
+    commands, companions = _modules_of_commands(archive), []
+    project = parse_name(archive.path.name).project
     if "tensorflow" in required:
         required, public, commands = ["tensorflow", *_api_packages(archive)], set(), []
+    elif namesakes := [name for name in required if canonicalize_name(name) == project]:
+        required, companions = namesakes, [name for name in required if name not in namesakes]
     elif not (required or public or extensions):
         public = set(sources)  # A namespace package may have only private modules.
-    others = _with_parents([*sorted(public), *sorted(extensions), *commands])
+    others = _with_parents([*companions, *sorted(public), *sorted(extensions), *commands])
     return Modules(
         required=required,
+        companions=companions,
         others=[name for name in others if name not in required],
         extensions=extensions,
-        leaves={*required, *public, *extensions},
+        leaves={*required, *companions, *public, *extensions},
         sources=list(sources.values()),
     )
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tfci.errors import InstallError, MachineError
 from tfci.machine import Argv, Changes, Finished, Machine, Sink
+from tfci.masking import mask
 from tfci.wheels.install.failures import last_lines
 from tfci.wheels.interpreter import Python
 
@@ -25,6 +26,8 @@ runpy.run_module("pip", run_name="__main__", alter_sys=True)
 _ALWAYS = {"PIP_REQUIRE_VIRTUALENV": "0", "PIP_DISABLE_PIP_VERSION_CHECK": "1"}
 _LOUD = {"PIP_QUIET": "0"}
 _OUTAGE = re.compile(r"Retrying \(Retry|Max retries|timed out|HTTP error (?!404|410)[45]")
+_NO_VERSIONS = re.compile(r"satisfies the requirement ([\w.-]+).*\(from versions: none\)")
+_NO_LOGIN = re.compile(r"401 (Client )?Error|^User for \S+: ", re.MULTILINE)
 _OTHER_INFRASTRUCTURE_FAULT = re.compile("HTTP error 4|No space left")
 # pip says this once it has rejected 13 versions of a package. Proving a conflict can take it hours.
 _LONG_SEARCH = b"This is taking longer than usual"
@@ -96,6 +99,24 @@ class Pip:
         self._run(self.python.path, argv, variables, log.extend)
         return log.decode(errors="replace")
 
+    def failure(self, what: str, finished: Finished) -> InstallError:
+        """Describe a failed install, and tell a fault of the wheel from one of the index."""
+        output = finished.plain_output
+        cause = f"pip cannot install {what}:\n{last_lines(output)}"
+        # pip takes a page that it cannot fetch for an empty one, and says why only if verbose.
+        unlisted = not is_outage(output) and _NO_VERSIONS.search(output)
+        unfetched = unlisted and unfetched_page(self.search_log(unlisted[1]))
+        if unfetched:
+            cause += f"\n  {unfetched}"
+        if _NO_LOGIN.search(f"{output}\n{cause}"):
+            return InstallError(cause, "Give pip a valid login for its index.", "setup")
+        if unfetched or is_outage(output) or _OTHER_INFRASTRUCTURE_FAULT.search(output):
+            fix = "Check the network, pip's index and the disk, then run again."
+            return InstallError(cause, fix, "infrastructure")
+        return InstallError(
+            cause, "Correct the wheel, or help pip with TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS."
+        )
+
     def download_alone(self, requirement: str, folder: Path, cancel: threading.Event) -> Finished:
         """Put one wheel in `folder`, without its dependencies and without a copy in pip's cache."""
         options = ["--no-deps", "--only-binary=:all:", "--no-cache-dir", *self._index_arguments()]
@@ -150,15 +171,12 @@ class Pip:
         return self.machine.run(command, cwd=self.cwd, env=env, sink=log, cancel=cancel)
 
 
+def unfetched_page(search_log: str) -> str:
+    """Find why pip could not read an index. One with no such project answers 404, or on S3 403."""
+    found = re.search(r"Could not fetch URL (?!.*: 40[34] ).*", search_log)
+    return mask(found[0]) if found else ""
+
+
 def is_outage(output: str) -> bool:
     """Tell whether the network or a server failed, and not just the request for one file."""
     return bool(_OUTAGE.search(output))
-
-
-def pip_failure(what: str, finished: Finished) -> InstallError:
-    is_excused = is_outage(finished.output) or _OTHER_INFRASTRUCTURE_FAULT.search(finished.output)
-    return InstallError(
-        f"pip cannot install {what}:\n{last_lines(finished.output)}",
-        "Correct the wheel, or help pip with TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS.",
-        "infrastructure" if is_excused else "code",
-    )

@@ -20,6 +20,10 @@ class Uv:
     """Holds uv's cache. On the venvs' disk, uv links files from it in place of copying them."""
     machine: Machine
 
+    @property
+    def cache(self) -> Path:
+        return self.folder / "cache"
+
     def unpack(self, python: str | Path, wheels: Sequence[Path], *options: str) -> bool:
         """Install exactly these wheels for a Python, and return whether that worked."""
         argv: Argv = ["pip", "install", "--offline", "--no-deps", "--python", python, *options]
@@ -35,7 +39,7 @@ class Uv:
         self._run(["cache", "clean", project])
 
     def _run(self, arguments: Argv) -> bool:
-        argv: Argv = [self._program, *arguments, "--no-config", f"--cache-dir={self.folder}/cache"]
+        argv: Argv = [self._program, *arguments, "--no-config", f"--cache-dir={self.cache}"]
         own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
         return not self.machine.run(argv, cwd=self.folder, env=own_settings).code
 

@@ -16,7 +16,8 @@ import runpy
 import sys
 import threading
 import traceback
-from importlib.machinery import ExtensionFileLoader
+import warnings
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def main() -> None:
     del sys.argv[1:]  # Some modules parse it.
     for method in ("create_module", "exec_module"):
         note_errors_of(method)
+    compile_quietly()
     failed_packages: tuple[str, ...] = ()
     for name in [*required, *others]:
         error = None if name.startswith(failed_packages) else try_import(name)
@@ -67,6 +69,18 @@ def note_errors_of(method: str) -> None:
             raise
 
     setattr(ExtensionFileLoader, method, load)
+
+
+def compile_quietly() -> None:
+    """Ignore the compiler's warnings. pip compiles as it installs, so its users never get them."""
+    original = SourceFileLoader.source_to_code
+
+    def source_to_code(*arguments: Any, **options: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return original(*arguments, **options)
+
+    SourceFileLoader.source_to_code = source_to_code  # type: ignore[method-assign]
 
 
 def describe(error: BaseException) -> dict[str, Any]:
