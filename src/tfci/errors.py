@@ -1,5 +1,6 @@
 """Expected failures. Each cause has its own exit code, outside the range that Bazel uses."""
 
+import errno
 from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
@@ -162,7 +163,7 @@ class Interrupted(KeyboardInterrupt):
 def from_os_error(error: OSError) -> FileError:
     """Convert an OSError into a message with a fix."""
     subject = f"{error.filename}: " if error.filename else ""
-    return FileError(
-        f"{subject}{error.strerror or error}",
-        "Check the path, its permissions and the free disk space, then run again.",
-    )
+    fix = "Check the path and its permissions, then run again."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):  # A failed write does not name its file.
+        fix = "Free space on the disks of the output, the checkout and TMPDIR, then run again."
+    return FileError(f"{subject}{error.strerror or error}", fix)

@@ -141,13 +141,12 @@ def test_a_namespace_package_must_import_something(verify, tmp_path):
         assert "error import-nothing" in findings_of(verify(broken, code=73))[broken.name]
 
 
-def test_a_second_top_level_package_may_need_an_extra_and_nothing_else(verify, tmp_path):
+def test_a_second_top_level_package_may_lack_another_project_and_nothing_else(verify, tmp_path):
     def beside(code):
-        about = {"metadata": "Provides-Extra: draw\n", "requires": ["plotter; extra == 'draw'"]}
-        return package(tmp_path / "in", files={"_driver/__init__.py": code}, **about)
+        return package(tmp_path / "in", files={"_driver/__init__.py": code})
 
-    assert "only the extra draw" in findings_of(verify(beside("import plotter")))["plotter"]
-    for code in ("import undeclared", "1 / 0"):
+    assert "warning import-dependency" in findings_of(verify(beside("import plotter")))["plotter"]
+    for code in ("import pkg.absent", "1 / 0"):
         assert "error import-top-level" in findings_of(verify(beside(code), code=73))["_driver"]
 
 

@@ -153,10 +153,9 @@ def test_two_copies_of_a_library_load_as_two(tmp_path):
     code = """import ctypes
 print("counted", [ctypes.CDLL(f"{__path__[0]}/libx.so{end}").count() for end in ("", ".1")])
 """
-    assert (
-        "counted [1, 1]"
-        in run_verify(tmp_path, package(tmp_path / "in", code, files, tag=NATIVE)).output
-    )
+    output = run_verify(tmp_path, package(tmp_path / "in", code, files, tag=NATIVE)).output
+    assert "counted [1, 1]" in output
+    assert "so pip installs" not in output  # TensorFlow has such copies, and must stay fast.
 
 
 @pytest.mark.parametrize("library", [elf.library, large_library])

@@ -221,7 +221,8 @@ def test_a_closed_pipe_does_not_cost_the_build(checkout):
 def test_a_full_disk_is_named(checkout):
     checkout.output.mkdir()
     (checkout.output / "script.log").symlink_to("/dev/full")
-    assert "No space left" in checkout.tfci("build", code=74).stderr
+    message = checkout.tfci("build", code=74).stderr
+    assert "No space left" in message and "TMPDIR" in message
 
 
 def test_a_missing_python_stops_the_job_before_the_build(checkout):

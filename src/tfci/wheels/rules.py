@@ -250,8 +250,8 @@ IMPORT_NOTHING = Rule(
 )
 IMPORT_TOP_LEVEL = Rule(
     "import-top-level",
-    "A second top-level module does not import, and no extra has what it lacks.",
-    "Fix the module, declare its dependency, or leave it out.",
+    "A second top-level module fails to import, other than for lack of another project.",
+    "Fix the module, or leave it out.",
 )
 IMPORT_DEPENDENCY = Rule(
     "import-dependency",

@@ -45,8 +45,9 @@ def scan_archive(
     scan = Scan()
     files = sorted(archive.files.values(), key=lambda member: member.size, reverse=True)
     batches = [[member] for member in files if member.size >= _WORTH_A_THREAD]
-    # The longest tasks start first, so that the cores finish together.
-    batches.insert(1, files[len(batches) :])
+    small_files = files[len(batches) :]
+    # Together they are a long task. The longest start first, so that the cores finish together.
+    batches.insert(1, small_files)
 
     def open_copy(member: Member) -> IO[bytes]:
         if member.size < LARGE:

@@ -1,6 +1,6 @@
 """Large binaries that the scan has inflated to disk, kept for patching and installing.
 
-They are four fifths of a TensorFlow wheel, and writing them again costs more than any check.
+They are most of a TensorFlow wheel, and inflating and writing them again would take seconds.
 """
 
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Unpacked:
     folder: Path
 
     def path_for(self, archive: Archive, member: Member) -> Path:
-        """Name the file for a member's content. The name depends on its compressed bytes.
+        """Name the file for a member's content. The name includes a CRC of its compressed bytes.
 
         So a repaired wheel finds the files of the members that it copied from its input, and
         none for a member that was changed, or damaged as it was written.
@@ -29,7 +29,7 @@ class Unpacked:
         return self.folder / sha256(ascii(identity).encode()).hexdigest()
 
     def find(self, archive: Archive, member: Member) -> Path | None:
-        """Return the file that holds a member's content, if it has been kept."""
+        """Return the file that holds a member's content, if it was kept and not taken to patch."""
         if member.size < LARGE:
             return None
         path = self.path_for(archive, member)

@@ -121,8 +121,7 @@ def verify_wheels(
                 else:
                     result.not_installed = choice
                     if "repair" in result.checks.passed:
-                        # Read it back, as an installer would have. Inspection took the members'
-                        # hashes from the repair, and not from the file.
+                        # No install will read the repaired file, so check its CRCs here.
                         scan_archive(archive)
     return results
 

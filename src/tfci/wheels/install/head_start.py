@@ -1,7 +1,7 @@
 """Fetching a wheel's dependencies while it is being repaired and inspected.
 
-pip waits on the network or uses one core, and so does much of the repair. The dependencies come
-from the input's metadata, which auditwheel does not change.
+pip and much of the repair each leave cores idle, so they run together. The dependencies come from
+the input's metadata, which auditwheel does not change.
 """
 
 import threading
@@ -31,7 +31,7 @@ class HeadStart:
     ) -> None:
         self._installer, self._cancel = installer, threading.Event()
         self._output: SimpleQueue[bytes | None] = SimpleQueue()
-        self._assumed: tuple[RawMetadata, Python] | None = None
+        self._fetched_for: tuple[RawMetadata, Python] | None = None
         self._is_taken = False
         self._pool = ThreadPoolExecutor(1)
         self._work = self._pool.submit(self._fetch, source, more, choose)
@@ -48,7 +48,7 @@ class HeadStart:
         with open_archive(source) as archive:
             if not (python := choose(wheel := Wheel.of(archive))):
                 return None
-            self._assumed = wheel.metadata, python
+            self._fetched_for = wheel.metadata, python
             wanted, log = [str(source), *more], self._output.put
             return self._installer.fetch(python, wanted, archive, log, cancel=self._cancel)
 
@@ -57,9 +57,10 @@ class HeadStart:
         if self._is_taken:
             return None
         self._is_taken = True
+        # The empty item makes the check run even if pip printed nothing.
         for lines in chain(iter(self._output.get, None), [b""]):
             # pip may refuse the tag of the input, and accept one that the repair added.
-            if self._assumed != (wheel.metadata, python) or _WRONG_TAG in lines:
+            if self._fetched_for != (wheel.metadata, python) or _WRONG_TAG in lines:
                 self._cancel.set()
                 return None
             self._installer.log(lines)

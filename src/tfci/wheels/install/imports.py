@@ -125,13 +125,13 @@ class FailureSorter:
             names = {number.value: number.name for number in signal.Signals}
             return rules.IMPORT_CRASH, f"crashed with {names.get(failure.signal, failure.signal)}"
         is_extension = not self.modules.extensions.isdisjoint(failure.extensions)
-        if module in self.modules.companions and not (package and self._extra_with(package)):
-            return rules.IMPORT_TOP_LEVEL, text
         if is_extension and "partially initialized module" in failure.text:
             # The binary did load. It imports the module through which it is meant to be imported.
             return None if module in self.modules.extensions else (rules.IMPORT_FAILED, text)
         # An extension that imports another project did load, as jaxlib's that import jax do.
         is_foreign = package and package not in self.modules.required + self.modules.others
+        if module in self.modules.companions and not (is_extension or is_foreign):
+            return rules.IMPORT_TOP_LEVEL, text
         if is_extension and not (is_foreign or self._lacks_optional_library(failure)):
             return rules.IMPORT_EXTENSION, text
         if package in sys.stdlib_module_names and _NOT_IN_EVERY_PYTHON.fullmatch(package):

@@ -25,7 +25,7 @@ from tfci.wheels.install.pip import Pip
 from tfci.wheels.install.removal import discard
 from tfci.wheels.install.slim import HollowWheel, hollow_copy, metadata_copy
 from tfci.wheels.install.uv import Uv
-from tfci.wheels.install.uv_limits import reasons_for_pip
+from tfci.wheels.install.uv_limits import reasons_for_pip, separate_libraries
 from tfci.wheels.install.venv import Venv
 from tfci.wheels.interpreter import Python
 from tfci.wheels.threads import thread_pool
@@ -35,8 +35,8 @@ from tfci.wheels.zip.archive import Archive
 
 @dataclass(frozen=True)
 class Fetched:
-    pip: Finished | None
-    """How pip ended. None if the user's settings hold only for `pip install` itself."""
+    pip_result: Finished | None
+    """None if the user gave an option that only `pip install` takes, so nothing was fetched."""
     wheels: Sequence[Path] = ()
 
 
@@ -49,7 +49,8 @@ class Installer:
     pip_args: Sequence[str] = ()
     pip_cwd: Path = field(default_factory=Path.cwd)
     unpacked: Unpacked | None = None
-    kept: Venv | None = None
+    """The large binaries that need not be inflated again."""
+    failed_venv: Venv | None = None
     """A venv to leave in place, until the folder is next used."""
 
     def __post_init__(self) -> None:
@@ -73,8 +74,9 @@ class Installer:
     ) -> Venv:
         """Make a new venv with these requirements, which may be any arguments of `pip install`.
 
-        `wheel` is the local file that they start with, to unpack while pip looks for the rest.
-        A probe fails as soon as pip starts a long search for versions.
+        `wheel` is the open archive of `requirements[0]`. It is unpacked while pip fetches the
+        rest, unless `prefetched` gives that. With `is_probe`, pip gives up once it starts a long
+        search for versions.
         Raise InstallError if pip cannot install them.
         """
         log, what = None if quiet else self.log, Path(requirements[0]).name
@@ -84,21 +86,17 @@ class Installer:
         )
         self._create(venv, python)
         with self._unedited_caches(), thread_pool(1) as pool:
-            hollow = wheel and self._hollow_copy(wheel)
-            unpacking = pool.submit(lambda: not hollow or self._unpack_own(venv, hollow))
+            unpacking = pool.submit(lambda: self._unpack_own(venv, wheel) if wheel else True)
             fetched = prefetched() or self.fetch(
                 python, requirements, wheel, log, is_probe=is_probe
             )
-            if not fetched.pip:
-                why_pip = "A setting is only for `pip install`"
-            elif fetched.pip.code:
-                raise pip.failure(what, fetched.pip)
+            if not fetched.pip_result:
+                why_pip = "An argument or setting of pip's works only with `pip install`"
+            elif fetched.pip_result.code:
+                raise pip.failure(what, fetched.pip_result)
             else:
-                own, linked = (
-                    wheel.files.values() if wheel else (),
-                    hollow.contents if hollow else (),
-                )
-                why_pip = next(reasons_for_pip(own, linked, fetched.wheels), "")
+                own = wheel.files.values() if wheel else ()
+                why_pip = next(reasons_for_pip(own, fetched.wheels), "")
             if not why_pip and unpacking.result() and self._uv.unpack(venv.python, fetched.wheels):
                 return venv
         self.log(f"{why_pip or 'uv failed'}, so pip installs, which is slower\n".encode())
@@ -177,8 +175,13 @@ class Installer:
             self._hollow_wheels[wheel.path] = hollow_copy(wheel, self.unpacked, folder)
         return self._hollow_wheels[wheel.path]
 
-    def _unpack_own(self, venv: Venv, hollow: HollowWheel) -> bool:
-        return self._uv.unpack(venv.python, [hollow.path]) and hollow.fill(venv.site_packages)
+    def _unpack_own(self, venv: Venv, wheel: Archive) -> bool:
+        """Unpack the wheel under test, and return whether that worked."""
+        hollow = self._hollow_copy(wheel)
+        if not (self._uv.unpack(venv.python, [hollow.path]) and hollow.fill(venv.site_packages)):
+            return False
+        separate_libraries(wheel.files.values(), venv.site_packages)
+        return True
 
 
 @contextmanager
@@ -192,13 +195,16 @@ def open_installer(
     unpacked: Unpacked | None = None,
     wait_for_removal: bool = False,
 ) -> Iterator[Installer]:
-    """Yield an installer that owns `folder`, and empty that folder before and after."""
+    """Yield an installer that owns `folder`, which it empties first.
+
+    Afterwards the folder is deleted, except for a failed venv.
+    """
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     discard(folder.iterdir(), folder)
     installer = Installer(folder, machine, log, pip_args, pip_cwd or Path.cwd(), unpacked)
     try:
         yield installer
     finally:
-        kept = installer.kept and installer.kept.folder
+        kept = installer.failed_venv and installer.failed_venv.folder
         doomed = [path for path in folder.iterdir() if path != kept] if kept else [folder]
         discard(doomed, folder, wait=wait_for_removal)

@@ -1,4 +1,4 @@
-"""Slim copies of a wheel, which spare pip and uv the parts that they need not read."""
+"""Two cut-down copies of a wheel: its metadata for pip, and for uv all but its large binaries."""
 
 import os
 import shutil

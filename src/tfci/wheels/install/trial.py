@@ -72,7 +72,7 @@ class Trial:
         if options.thorough and options.import_test:
             with check(THOROUGH):
                 self._check_other_pythons()
-                self.judge(self._low_floors())
+                self.judge(self._check_lower_bounds())
                 if self._modules(self.python).is_tensorflow:
                     self._check_custom_op(venv)
 
@@ -119,7 +119,7 @@ class Trial:
         try:
             yield
         except InstallError as error:
-            self.installer.kept = venv
+            self.installer.failed_venv = venv
             error.fix += f"\nThe venv is kept: {shlex.quote(str(venv.folder))}"
             raise
 
@@ -138,7 +138,7 @@ class Trial:
         sorter = imports.FailureSorter(self.wheel, modules, python, here, external)
         return list(sorter.findings(failures))
 
-    def _new(self, failures: dict[str, imports.Failure]) -> dict[str, imports.Failure]:
+    def _unreported(self, failures: dict[str, imports.Failure]) -> dict[str, imports.Failure]:
         """Drop the modules that the first import test has already reported."""
         known = tuple(f"{module}." for module in self._failed_modules)
         return {name: why for name, why in failures.items() if not f"{name}.".startswith(known)}
@@ -193,7 +193,7 @@ class Trial:
     def _run_test_command(self, venv: Venv) -> None:
         options = self.options
         if options.test_extras or options.test_requires:
-            # In the first venv, these could have hidden a dependency that the wheel forgot.
+            # Use a second venv, so that these cannot hide a missing dependency from the imports.
             venv = self._install(*options.test_requires, extras=options.test_extras)
         venv.hide_outside_tools()
         copy = venv.folder / self._name
@@ -224,13 +224,15 @@ class Trial:
                 continue
             with self._keeping_on_failure(venv):
                 try:
-                    failures = self._new(self._import(venv, self._modules(python), self._name))
+                    failures = self._unreported(
+                        self._import(venv, self._modules(python), self._name)
+                    )
                     found = self._findings(failures, python) if failures else []
                 except ImportTestError as error:
                     found = [rules.IMPORT_PYTHON.broken(self._name, gist(error.cause))]
                 self.judge(replace(f, subject=f"{subject}: {f.subject}") for f in found)
 
-    def _low_floors(self) -> Iterator[Finding]:
+    def _check_lower_bounds(self) -> Iterator[Finding]:
         allowed = lower_bounded(self.wheel.requirements(self.python))
         for sibling in self.wheel_set.siblings(self.wheel, self.python):
             allowed.pop(sibling, None)
@@ -242,7 +244,7 @@ class Trial:
             yield rules.CHECK_SKIPPED.broken(
                 name, "pip lists no wheel of it to test the floor with"
             )
-        yield from low_floors(versions, self._installs_with, self._problem_with)
+        yield from low_floors(versions, self._installs_with, self._import_failure_with)
 
     def _installs_with(self, pins: Pins) -> bool:
         wanted = [f"{name}=={version}" for name, version in sorted(pins)]
@@ -255,14 +257,15 @@ class Trial:
             self._say("pip cannot install these together")
         return pins in self._pinned_venvs
 
-    def _problem_with(self, pins: Pins) -> str:
+    def _import_failure_with(self, pins: Pins) -> str:
         venv = self._pinned_venvs[pins]
         try:
             failures = self._import(venv, self._modules(self.python), self._name, quiet=True)
         except ImportTestError as error:
             return f"the import test then fails: {gist(error.cause)}"
         broken = (
-            f"{name} then fails: {why.text[:300]}" for name, why in self._new(failures).items()
+            f"{name} then fails: {why.text[:300]}"
+            for name, why in self._unreported(failures).items()
         )
         return next(broken, "")
 

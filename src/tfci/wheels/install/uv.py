@@ -17,7 +17,7 @@ from tfci.machine import Argv, Machine
 @dataclass(frozen=True)
 class Uv:
     folder: Path
-    """Holds uv's cache. On the venvs' disk, uv links files from it in place of copying them."""
+    """Holds uv's cache. It must share a file system with the venvs, for uv to link files."""
     machine: Machine
 
     @property
@@ -30,7 +30,7 @@ class Uv:
         return not wheels or self._run([*argv, *wheels])
 
     def fill_cache(self, python: str, wheels: Sequence[Path]) -> None:
-        """Do the slow part of unpacking. That needs no venv, which uv would lock."""
+        """Unpack into the cache through a throw-away target, as uv would lock a venv."""
         with TemporaryDirectory(dir=self.folder) as unused:
             self.unpack(python, wheels, f"--target={unused}")
 
@@ -40,8 +40,8 @@ class Uv:
 
     def _run(self, arguments: Argv) -> bool:
         argv: Argv = [self._program, *arguments, "--no-config", f"--cache-dir={self.cache}"]
-        own_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
-        return not self.machine.run(argv, cwd=self.folder, env=own_settings).code
+        without_settings = dict.fromkeys(name for name in os.environ if name.startswith("UV_"))
+        return not self.machine.run(argv, cwd=self.folder, env=without_settings).code
 
     @cached_property
     def _program(self) -> str | Path:

@@ -1,34 +1,39 @@
-"""Recognising the wheels that uv would not install as pip does, so that pip installs them."""
+"""Where uv does not install as pip does: what is put right afterwards, and what pip must do."""
 
 import re
+import shutil
 import zipfile
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
+from tfci.files import replacing
 from tfci.wheels.layout import installed_path, is_executable, is_script, site_path
 from tfci.wheels.zip.records import Member
 
 _LIBRARY = re.compile(r"\.(so|dylib)(\.|$)")
 
 
-def reasons_for_pip(
-    own: Collection[Member], not_from_uv: Collection[str], dependencies: Iterable[Path]
-) -> Iterator[str]:
-    """Yield each way in which uv's venv would differ. `own` are the files of the wheel under test.
+def separate_libraries(own: Iterable[Member], site_packages: Path) -> None:
+    """Give each library a file of its own.
 
-    `not_from_uv` names those of them, by their path in site-packages, that tfci puts in place.
+    uv links identical files to one inode, and the loader would then take two libraries for one.
     """
+    names = (site_path(member.name) for member in own if _LIBRARY.search(member.name))
+    libraries = (site_packages / name for name in names if not name.startswith("/"))
+    inodes = set()
+    for library in filter(Path.is_file, libraries):
+        if (inode := library.stat().st_ino) in inodes:
+            with replacing(library) as copy:
+                shutil.copy(library, copy)
+        inodes.add(inode)
+
+
+def reasons_for_pip(own: Collection[Member], dependencies: Iterable[Path]) -> Iterator[str]:
+    """Yield each way in which uv's venv would differ. `own` are the tested wheel's files."""
     for member in own:
-        # uv makes every script executable, and does not ask for the mode of a regular file.
+        # uv makes every script executable, and obeys a mode that lacks the bit of a regular file.
         if not is_executable(member.mode) and (member.mode & 0o111 or is_script(member.name)):
             yield f"pip does not make {member.name} executable"
-    # uv links identical files to one inode, and the loader then takes two libraries for one.
-    libraries = [m for m in own if _LIBRARY.search(m.name) and site_path(m.name) not in not_from_uv]
-    copies = Counter((member.size, member.crc) for member in libraries)
-    for member in libraries:
-        if copies[member.size, member.crc] > 1:
-            yield f"{member.name} has a copy"
     # Which of two files wins a path depends on the order of installing.
     contents: dict[str, tuple[int, int]] = {}
     for members in (own, *map(_files_of, dependencies)):

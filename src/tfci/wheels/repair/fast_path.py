@@ -39,24 +39,24 @@ def repair_wheel(
     auditwheel: Auditwheel,
     scratch: Path,
     log: Sink,
-    *inputs: Path,
+    *protected: Path,
     keep: Unpacked | None = None,
 ) -> Repaired:
-    """Repair `wheel` into `out_dir`, refusing to overwrite it or any of `inputs`.
+    """Repair `wheel` into `out_dir`, refusing to overwrite it or any of `protected`.
 
     auditwheel's machine must be able to see `scratch`. Unchanged large binaries stay in `keep`.
     """
     try:
         with open_archive(wheel) as archive, TemporaryDirectory(dir=scratch) as folder:
             repair = _Repair(archive, keep or Unpacked(Path(folder)), auditwheel, Path(folder), log)
-            return repair.write_to(out_dir, wheel, *inputs)
+            return repair.write_to(out_dir, wheel, *protected)
     except Unreadable as fault:
         raise RepairError(f"Cannot repair {wheel.name}. {fault.cause}", fault.fix) from None
 
 
-def _destination_of(name: str, out_dir: Path, *inputs: Path) -> Path:
+def _destination_of(name: str, out_dir: Path, *protected: Path) -> Path:
     destination = out_dir / name
-    if destination.exists() and any(map(destination.samefile, inputs)):
+    if destination.exists() and any(map(destination.samefile, protected)):
         raise RepairError(
             f"The repaired wheel would replace an input or another result, {destination}.",
             "Write to another folder, or repair these wheels one at a time.",
@@ -87,7 +87,7 @@ class _Repair:
             outlines = prune(outlines, policies, binaries, self._auditwheel.plat)
         return {name: summarise(outline) for name, outline in outlines.items()}
 
-    def write_to(self, out_dir: Path, *inputs: Path) -> Repaired:
+    def write_to(self, out_dir: Path, *protected: Path) -> Repaired:
         archive, level = self._archive, self._level
         with thread_pool(2) as pool:
             # auditwheel uses one core, so this work is done on the others meanwhile.
@@ -96,7 +96,7 @@ class _Repair:
             output_path, output_scan, edits = self._repair_stand_in()
             hashing.result()
             loose = sampling.result()
-        destination = _destination_of(output_path.name, out_dir, *inputs)
+        destination = _destination_of(output_path.name, out_dir, *protected)
         with ExitStack() as stack, replacing(destination) as partial:
             output = stack.enter_context(open_archive(output_path))
             if f"{self._dist_info}/" not in (member.name for member in output.directory.members):
@@ -107,12 +107,12 @@ class _Repair:
                 Source(stack.enter_context(open_archive(path)), scan, set(scan.digests), set())
                 for path, scan in self._patcher.patch(edits, loose).items()
             ]
-            kept = archive.files.keys() - (self._in_stand_in - output.files.keys())
+            from_input = archive.files.keys() - (self._in_stand_in - output.files.keys())
             new = self._changed(output_scan) - self._summaries.keys()
             new_loose = loose_members(output, map(output.files.__getitem__, sorted(new)), level)
             scan = assemble(
                 partial,
-                Source(archive, self._scan, kept, loose),
+                Source(archive, self._scan, from_input, loose),
                 patched,
                 Source(output, output_scan, new, new_loose),
                 self._dist_info,

@@ -15,8 +15,8 @@ from tfci.wheels.zip.deflate import Deflated, deflate_each
 from tfci.wheels.zip.records import DEFLATED, Member
 from tfci.wheels.zip.writer import ZipWriter
 
-# patchelf needs twice a file's size in memory. Only files this many times smaller than the
-# largest are patched at the same time as it, so that the peak stays near auditwheel's.
+# patchelf needs twice a file's size in memory. To keep the peak near auditwheel's, only files under
+# 1/16 of the largest are patched in parallel with the rest.
 _MUCH_SMALLER = 16
 
 

@@ -1,7 +1,8 @@
-"""Compiles one share of the venv's Python files beside the import test, until it is killed.
+"""Compiles the venv's Python files during the import test, until it is killed.
 
     python compile_sources.py PLAN NUMBER COUNT
 
+COUNT of these run together, and this one takes every COUNT-th file, starting at NUMBER.
 It starts with the sources that PLAN lists, which are the wheel's own. Which dependencies will be
 imported is unknown, so it goes on with the largest package, as that would be the longest wait.
 """
