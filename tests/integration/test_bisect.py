@@ -32,7 +32,9 @@ def test_finds_a_planted_commit_past_an_infrastructure_failure(demo):
             healthy + (f"TFCI_BAZEL_COMMON_ARGS='{dead_executor}'\n" if 14 <= number <= 16 else "")
         )
         text = source.replace("Hello", "Goodbye") if number >= 22 else source
-        write(demo.root / "native/greeting.c", text + "broken\n" * (17 <= number <= 20))
+        # After a skip, the commits' hashes decide which side git tries. So both sides are broken.
+        is_broken = 10 <= number <= 13 or 17 <= number <= 20
+        write(demo.root / "native/greeting.c", text + "broken\n" * is_broken)
         commits.append(commit(demo.root, f"Change {number}"))
     write(demo.root / "number", "uncommitted")
     before = state_of(demo.root)
