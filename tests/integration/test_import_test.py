@@ -146,6 +146,7 @@ def test_a_second_top_level_package_may_lack_another_project_and_nothing_else(ve
         return package(tmp_path / "in", files={"_driver/__init__.py": code})
 
     assert "warning import-dependency" in findings_of(verify(beside("import plotter")))["plotter"]
+    assert set(findings_of(verify(beside("import json.absent")))) == {"json.absent"}
     for code in ("import pkg.absent", "1 / 0"):
         assert "error import-top-level" in findings_of(verify(beside(code), code=73))["_driver"]
 

@@ -240,6 +240,8 @@ TWINS = {
     "install-script-mode: no file type": (script("#!/bin/sh\n", 0o755), script("@echo off\n")),
     "install-script-mode: a binary": (script(LIBX), script(LIBX, 0o100700)),
     "install-script-mode: system": (script("#!python\n"), script("#!python\n", tag=WINDOWS)),
+    "install-script-mode: a command replaces it": changed(script("#!python\n"), commands("tool = pkg:main")["files"]),
+    "install-script-mode: a library": (script(LIBX), one(LIBX, name="pkg-1.0.data/scripts/libx.so.1")),
     "install-nothing": (wheel({INIT: None}), wheel({INIT: None}, requires=["other"])),
     "header-include: not shipped": changed(wheel({HEADER: '#include "x/b.h"'}), {"pkg/include/x/b.h": ""}),
     "header-include: under a guard": tuple(

@@ -169,6 +169,7 @@ def test_pip_installs_by_itself_with_an_argument_that_only_its_install_has(verif
         (503, "", "infrastructure"),
         (401, "", "setup"),
         (401, "me:hunter2@", "setup"),
+        (403, "me:hunter2@", "setup"),
         (404, "", "code"),
     ],
 )
@@ -184,6 +185,11 @@ def test_a_page_that_the_index_does_not_give_is_not_blamed_on_the_wheel(
         )
     assert result.json["failure"]["blame"] == blame
     assert "hunter2" not in result.output
+
+
+def test_a_mistyped_argument_of_pips_is_not_blamed_on_the_wheel(verify, tmp_path):
+    result = verify(package(tmp_path / "in"), code=73, pip_args="--no-indx")
+    assert result.json["failure"]["blame"] == "setup"
 
 
 def test_a_dependency_that_only_uv_would_accept_fails(verify, tmp_path):

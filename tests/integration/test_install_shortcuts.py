@@ -136,6 +136,16 @@ def test_a_dependency_does_not_overwrite_the_wheels_own_file(tmp_path):
     assert "so pip installs" not in run_verify(tmp_path, same).output
 
 
+def test_a_dependency_does_not_overwrite_the_wheels_own_command(tmp_path):
+    def with_command(folder, name, **about):
+        files = {f"{name}-1.0.dist-info/entry_points.txt": f"[console_scripts]\nrun = {name}:main"}
+        return package(folder, f"main = lambda: print('ran {name}')", files, name, **about)
+
+    with_command(tmp_path / "links", "dep")
+    wheel = with_command(tmp_path / "in", "pkg", requires=["dep"])
+    assert "ran pkg" in run_verify(tmp_path, wheel, TFCI_WHL_TEST_COMMAND="run").output
+
+
 def test_of_two_members_with_one_path_the_one_that_pip_leaves_is_loaded(tmp_path):
     files = {
         "pkg/libpkg.so": large_library("libpkg.so"),
@@ -163,7 +173,8 @@ def test_what_a_test_writes_to_its_venv_does_not_reach_the_next(tmp_path, librar
     (tmp_path / "other.so").write_bytes(elf.library("libpkg.so", source="answer() { return 7; }"))
     files = {"pkg/libpkg.so": library("libpkg.so")}
     wheels = [package(tmp_path / "in", LOADS_LIBRARY, files, tag=NATIVE, version=v) for v in "12"]
-    command = f'cat {tmp_path}/other.so >"$(find "$VIRTUAL_ENV" -name libpkg.so)"'
+    command = f"""cd "$VIRTUAL_ENV"/lib/*/site-packages/pkg; touch -r libpkg.so {tmp_path}/then
+        cat {tmp_path}/other.so >libpkg.so; touch -r {tmp_path}/then libpkg.so"""
     output = run_verify(tmp_path, *wheels, TFCI_WHL_TEST_COMMAND=command).output
     assert output.count("answer 42") == 2
 

@@ -14,7 +14,12 @@ from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.checks.abi3 import check_abi3
 from tfci.wheels.checks.archive import check_archive
 from tfci.wheels.checks.includes import check_includes, missing_includes
-from tfci.wheels.checks.installing import check_entry_points, check_not_empty, check_paths
+from tfci.wheels.checks.installing import (
+    check_entry_points,
+    check_not_empty,
+    check_paths,
+    check_script_modes,
+)
 from tfci.wheels.checks.libraries import LibraryCheck
 from tfci.wheels.checks.loading import check_loading, check_placeholders
 from tfci.wheels.checks.metadata import (
@@ -97,6 +102,7 @@ def inspect_wheel(
             entry_points = read_entry_points(archive, member := f"{dist_info}/entry_points.txt")
             findings.add(check_entry_points(member, entry_points))
             findings.add(check_paths(archive, name.tags))
+            findings.add(check_script_modes(archive, name.tags, entry_points))
             findings.add(check_not_empty(archive, dist_info, metadata))
 
             headers = Headers(archive.files, with_functions=with_surface)

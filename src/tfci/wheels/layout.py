@@ -39,6 +39,10 @@ def is_executable(mode: int) -> bool:
     return stat.S_ISREG(mode) and bool(mode & 0o111)
 
 
+def has_library_suffix(member: str) -> bool:
+    return bool(re.search(r"\.(so|dylib)(\.[\d.]+)?$", member))
+
+
 def has_extension_suffix(member: str) -> bool:
     return member.endswith((".pyd", ".abi3.so", ".abi3t.so")) or bool(ABI_SUFFIX.search(member))
 

@@ -102,7 +102,7 @@ class FailureSorter:
                 causes.setdefault(rule_and_cause, []).append(module)
         for (rule, cause), modules in causes.items():
             if rule is rules.IMPORT_DEPENDENCY:
-                extra = self._extra_with(cause)
+                extra = self._extra_with(cause.partition(".")[0])
                 lack = (
                     f"only the extra {extra} installs it" if extra else "a plain install lacks it"
                 )
@@ -140,7 +140,7 @@ class FailureSorter:
             # A module that catches the ImportError and raises its own has handled it. An extension
             # has not, as binding generators wrap every error.
             is_handled = failure.is_reworded and not is_extension
-            return None if is_handled else (rules.IMPORT_DEPENDENCY, package)
+            return None if is_handled else (rules.IMPORT_DEPENDENCY, failure.missing)
         return rules.IMPORT_FAILED, text
 
     def _lacks_optional_library(self, failure: Failure) -> bool:

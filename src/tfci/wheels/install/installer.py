@@ -15,6 +15,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
 
@@ -58,6 +59,7 @@ class Installer:
         self._pips: dict[Python, Pip] = {}
         self._hollow_wheels: dict[Path, HollowWheel] = {}
         self._last_install_ns = 0
+        self._has_removed_a_venv = False
 
     def pip(self, python: Python) -> Pip:
         return self._pips.setdefault(python, Pip(python, self.machine, self.pip_args, self.pip_cwd))
@@ -80,10 +82,8 @@ class Installer:
         Raise InstallError if pip cannot install them.
         """
         log, what = None if quiet else self.log, Path(requirements[0]).name
-        pip, venv = (
-            self.pip(python),
-            Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine),
-        )
+        pip = self.pip(python)
+        venv = Venv(Path(mkdtemp(prefix="venv-", dir=self.folder)), self.machine)
         self._create(venv, python)
         with self._unedited_caches(), thread_pool(1) as pool:
             unpacking = pool.submit(lambda: self._unpack_own(venv, wheel) if wheel else True)
@@ -95,11 +95,13 @@ class Installer:
             elif fetched.pip_result.code:
                 raise pip.failure(what, fetched.pip_result)
             else:
-                own = wheel.files.values() if wheel else ()
-                why_pip = next(reasons_for_pip(own, fetched.wheels), "")
-            if not why_pip and unpacking.result() and self._uv.unpack(venv.python, fetched.wheels):
-                return venv
-        self.log(f"{why_pip or 'uv failed'}, so pip installs, which is slower\n".encode())
+                why_pip = "uv failed"
+                if unpacking.result() and self._uv.unpack(venv.python, fetched.wheels):
+                    own = wheel.files.values() if wheel else ()
+                    why_pip = next(reasons_for_pip(own, venv.site_packages), "")
+        if not why_pip:
+            return venv
+        self.log(f"{why_pip}, so pip installs, which is slower\n".encode())
         self._create(venv, python)
         if (finished := pip.install(requirements, venv.python, log, is_probe=is_probe)).code:
             raise pip.failure(what, finished)
@@ -133,6 +135,7 @@ class Installer:
 
     def remove(self, venv: Venv, project: str) -> None:
         """Delete a venv, and the cached files of one project."""
+        self._has_removed_a_venv = True
         self._uv.forget(project)
         discard([venv.folder], self.folder)
 
@@ -153,12 +156,13 @@ class Installer:
 
     @contextmanager
     def _unedited_caches(self) -> Iterator[None]:
-        """Empty the caches first, if a test has written to one through a link in its venv."""
+        """Empty the caches first, if a test has changed a file through a link in its venv."""
         caches = [self._uv.cache, *([self.unpacked.folder] if self.unpacked else [])]
         files = (Path(at, name) for c in caches for at, _, names in os.walk(c) for name in names)
-        if self._last_install_ns and any(
-            file.lstat().st_mtime_ns > self._last_install_ns for file in files
-        ):
+        # ctime also shows a chmod, but deleting a venv's links changes it too.
+        changed_at = attrgetter("st_mtime_ns" if self._has_removed_a_venv else "st_ctime_ns")
+        since = self._last_install_ns
+        if since and any(changed_at(file.lstat()) > since for file in files):
             for cache in filter(Path.exists, caches):
                 shutil.rmtree(cache)
             self._hollow_wheels.clear()

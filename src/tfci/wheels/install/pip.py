@@ -108,7 +108,9 @@ class Pip:
         unfetched = unlisted and unfetched_page(self.search_log(unlisted[1]))
         if unfetched:
             cause += f"\n  {unfetched}"
-        if _NO_LOGIN.search(f"{output}\n{cause}"):
+        if "no such option: " in output:
+            return InstallError(cause, "Correct TFCI_PYTHON_VERIFY_PIP_INSTALL_ARGS.", "setup")
+        if _NO_LOGIN.search(output) or re.search(": 40[13] ", unfetched or ""):
             return InstallError(cause, "Give pip a valid login for its index.", "setup")
         if unfetched or is_outage(output) or _OTHER_INFRASTRUCTURE_FAULT.search(output):
             fix = "Check the network, pip's index and the disk, then run again."
@@ -172,8 +174,10 @@ class Pip:
 
 
 def unfetched_page(search_log: str) -> str:
-    """Find why pip could not read an index. One with no such project answers 404, or on S3 403."""
-    found = re.search(r"Could not fetch URL (?!.*: 40[34] ).*", search_log)
+    """Find why pip could not read an index, unless it only lacks the project."""
+    # An index on S3 answers 403 for a project that it lacks. Believe that if another agrees.
+    lacking = "40[34]" if re.search("Could not fetch URL .*: 404 ", search_log) else "404"
+    found = re.search(f"Could not fetch URL (?!.*: {lacking} ).*", search_log)
     return mask(found[0]) if found else ""
 
 
