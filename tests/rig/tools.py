@@ -25,6 +25,7 @@ DEBIAN_PACKAGES = {
     "dockerd": "docker.io",
     "newuidmap": "uidmap",
     "nginx": "nginx-light",
+    "patch": "patch",
     "podman": "podman",
     "strip": "binutils",
 }
