@@ -5,6 +5,8 @@ from typing import NamedTuple
 from tfci.wheels import limits
 from tfci.wheels.zip.archive import Archive
 
+COMMAND_GROUPS = ("console_scripts", "gui_scripts")
+
 
 class EntryPoint(NamedTuple):
     group: str

@@ -11,6 +11,7 @@ from posixpath import basename
 from tempfile import TemporaryFile
 from typing import IO
 
+from tfci.files import sha256
 from tfci.wheels.binaries.binary import Binary
 from tfci.wheels.binaries.reader import HEAD_SIZE, format_of, read_binary
 from tfci.wheels.headers import Headers
@@ -86,16 +87,15 @@ def scan_archive(
 def hash_kept(archive: Archive, keep: Unpacked, scan: Scan) -> None:
     """Add the digests that the scan left for later."""
     for name in archive.files.keys() - scan.digests.keys():
-        with keep.path_for(archive, archive.files[name]).open("rb") as stream:
-            scan.digests[name] = hashlib.file_digest(stream, "sha256").digest()
+        scan.digests[name] = bytes.fromhex(sha256(keep.path_for(archive, archive.files[name])))
 
 
 def scan_elf_files(folder: Path, names: Iterable[str]) -> Scan:
     """Scan members that are already unpacked in a folder, and known to be ELF files."""
     scan = Scan()
     for name in names:
+        scan.digests[name] = bytes.fromhex(sha256(folder / name))
         with (folder / name).open("rb") as stream:
-            scan.digests[name] = hashlib.file_digest(stream, "sha256").digest()
             scan.binaries[name] = read_binary("ELF", stream, basename(name))
     return scan
 

@@ -15,6 +15,7 @@ from rfc3986 import exceptions, uri_reference, validators
 from tfci.findings import Finding
 from tfci.release import rules
 from tfci.release.contents import Dist
+from tfci.wheels.entry_points import COMMAND_GROUPS
 
 _LINUX = "x86_64|i686|aarch64|armv7l|ppc64le|s390x"
 _MACOS = "ppc|ppc64|i386|x86_64|arm64|intel|fat|fat3|fat64|universal|universal2"
@@ -138,7 +139,7 @@ def _check_dist_info(wheel: Dist) -> Iterator[Finding]:
         yield rules.INDEX_METADATA.broken(subject, "it is not a valid INI file in UTF-8")
     except (zipfile.BadZipFile, zlib.error):
         return  # `inspect` has reported the damage.
-    for section in filter(parser.has_section, ("console_scripts", "gui_scripts")):
+    for section in filter(parser.has_section, COMMAND_GROUPS):
         for script in parser[section]:
             if not re.fullmatch(r"[\w.-]+", script):
                 yield rules.INDEX_METADATA.broken(subject, f"'{script}' is not a script's name")

@@ -12,11 +12,10 @@ from tfci.findings import Finding
 from tfci.wheels import rules
 from tfci.wheels.binaries.reader import format_of
 from tfci.wheels.checks.causes import by_cause
-from tfci.wheels.entry_points import EntryPoint
+from tfci.wheels.entry_points import COMMAND_GROUPS, EntryPoint
 from tfci.wheels.layout import SCHEMES, has_library_suffix, is_executable, is_script, site_path
 from tfci.wheels.zip.archive import Archive
 
-_COMMAND_GROUPS = ("console_scripts", "gui_scripts")
 _SCRIPT_NAME = re.compile(r"(?!\.\.?$)[^/\\]+")
 _CALLABLE = re.compile(r"\w+(\.\w+)*+\s*:\s*\w+(\.\w+)*+\s*(\[[^\]]*\])?")
 _RESERVED_ON_WINDOWS = re.compile(
@@ -32,7 +31,7 @@ def check_entry_points(subject: str, entry_points: list[EntryPoint]) -> Iterator
     for group, name, target in entry_points:
         if not (name and target):
             reason = f"'{name}{target}' is not NAME = TARGET"
-        elif group not in _COMMAND_GROUPS:
+        elif group not in COMMAND_GROUPS:
             continue
         elif not _SCRIPT_NAME.fullmatch(name):
             reason = f"the command '{name}' is not a plain file name"
@@ -61,7 +60,7 @@ def check_script_modes(
     if all(tag.platform.startswith("win") for tag in tags):
         return
     # pip writes a command over a script of the same name.
-    commands = {name for group, name, _ in entry_points if group in _COMMAND_GROUPS}
+    commands = {name for group, name, _ in entry_points if group in COMMAND_GROUPS}
     for name, member in archive.files.items():
         is_program = is_script(name) and not has_library_suffix(name)
         if is_program and not is_executable(member.mode) and basename(name) not in commands:

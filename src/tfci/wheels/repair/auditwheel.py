@@ -72,8 +72,6 @@ class Auditwheel:
     def options(self) -> argparse.Namespace:
         """Parse those of auditwheel's arguments that tfci must also act on."""
         parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-        parser.add_argument("--exclude", action="append", default=[])
-        parser.add_argument("--strip", action="store_true")
         parser.add_argument("--ldpaths")
         levels = range(zlib.Z_DEFAULT_COMPRESSION, zlib.Z_BEST_COMPRESSION + 1)
         parser.add_argument("-z", "--zip-compression-level", dest="level", type=int, choices=levels)
